@@ -70,7 +70,7 @@ def test_a_kill_at_any_stage_leaves_the_old_database(empty):
         assert (schema(empty), contents(empty)) == before
     Database(empty).close()
     kept = [[(r["id"], r["output"]) for r in c["runs"]] for c in (before[1], contents(empty))]
-    assert kept[0] == kept[1] and version(empty) == "0003"
+    assert kept[0] == kept[1] and version(empty) == "0004"
 
 
 @pytest.mark.parametrize("url", [None])
@@ -125,7 +125,7 @@ def test_a_lease_that_nobody_renews_is_waited_out(place, left, monkeypatch):
     monkeypatch.setattr("tiercron.store.upgrade._LEASE", 2)
     execute(place, "UPDATE owners SET lease_until = :at", at=time.time() + left)
     Database(place).close()
-    assert version(place) == "0003"
+    assert version(place) == "0004"
 
 
 def test_a_second_process_waits_for_a_slow_upgrade(folder, place, url, request):

@@ -41,6 +41,7 @@ from tiercron.config.fields import (
 )
 from tiercron.config.params import allowed, typed
 from tiercron.config.problems import suggest
+from tiercron.config.tools import Tools
 from tiercron.config.variables import NAME
 
 _FORMATS = ("feed", "csv", "xlsx", "json", "jsonl", "lines", "text")
@@ -266,7 +267,14 @@ class Job(Model):
         Literal["always", "changed", "nonempty"], choice("value", ("always", "changed", "nonempty"))
     ] = "always"
     overflow: Annotated[Literal["fail", "compress"], choice("value", ("fail", "compress"))] = "fail"
+    tools: Tools | None = None
+    skills: Many[Text] = ()
+    hooks: Many[Text] = ()
+    confirm: Many[Text] = ()
+    approve_tools: Text | None = None
+    max_turns: Annotated[int, Field(ge=1, le=1000)] = 25
     json_schema: _Json | None = None
+    expect: Many[Text] = ()
     params: Annotated[dict[str, Any], BeforeValidator(typed), AfterValidator(allowed)] = {}
     sensitive: Annotated[
         bool | None,
@@ -301,6 +309,10 @@ class Job(Model):
     @property
     def input_names(self) -> list[str]:
         return [PAYLOAD, *self.inputs] if self.webhook else list(self.inputs)
+
+    @property
+    def is_agent(self) -> bool:
+        return bool(self.tools or self.skills or self.hooks)
 
     @property
     def deliveries(self) -> list[tuple[tuple[str, int], Destination]]:

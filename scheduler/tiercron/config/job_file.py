@@ -24,6 +24,8 @@ _ONLY_FOR = {
     "overflow": _PROMPTS,
     "json_schema": _PROMPTS,
     "for_each": _PROMPTS,
+    "expect": _PROMPTS,
+    **dict.fromkeys(("tools", "skills", "hooks"), _PROMPTS),
     "args": ("plugin",),
     "tier": (*_PROMPTS, "plugin"),
     "model": (*_PROMPTS, "plugin"),
@@ -130,6 +132,9 @@ def _broken_rules(job: Job) -> Iterator[Fault]:
     for name, source in job.inputs.items():
         if isinstance(source, JobInput) and source.job == job.name:
             yield ("inputs", name), "a job cannot wait for itself; use {{ previous }} in the prompt"
+    for setting in job.model_fields_set & {"confirm", "approve_tools", "max_turns"}:
+        if not (job.tools or job.skills):
+            yield (setting,), "is about a job's `tools`, and this one has none"
     yield from _broken_item_rules(job)
 
 

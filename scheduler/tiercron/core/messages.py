@@ -121,11 +121,25 @@ class JsonFormat:
 
 
 @dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool as a model is told of it."""
+
+    name: str
+    """Of letters, digits, `_` and `-`, and at most 64 long."""
+    description: str
+    schema: Mapping[str, Any]
+    """Of its arguments, as its author wrote it. A wire format sends what its provider takes."""
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     messages: tuple[Message, ...]
     params: Mapping[str, Any] = field(default_factory=dict)
     """Passed to the provider. The output cap is always called `max_tokens` here."""
     json: JsonFormat | None = None
+    tools: tuple[Tool, ...] = ()
+    conversation: str = ""
+    """Set if later requests will begin with this one. It is the same for all of them."""
 
     def texts(self) -> Iterator[str]:
         return (text for message in self.messages for text in message.texts())
@@ -186,3 +200,5 @@ class Reply:
     """The provider's word for why the answer ended, if it is one that we do not know."""
     limits: tuple[RateLimit, ...] = ()
     """Read only for requests that are paced."""
+    parts: tuple[Part, ...] = field(default=(), repr=False)
+    """For a request with tools, the whole message in order: reasoning, text and calls."""

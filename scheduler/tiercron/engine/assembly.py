@@ -206,4 +206,5 @@ async def open_engine(
             await engine.guard(await asyncio.to_thread(read_safeguards, home))
         engine.polling = asyncio.create_task(engine._poll_forever())
         stack.push_async_callback(engine._close, 60 if labels is None else 5)
+        stack.push_async_callback(engine.runtime.closing.aclose)
         yield engine

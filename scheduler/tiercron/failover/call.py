@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tiercron.config.fields import Budget
 from tiercron.core.errors import Blocked, Failed, NotNow
-from tiercron.core.messages import Hop, Request, Usage
+from tiercron.core.messages import Hop, Part, Request, Usage
 
 DEFAULT_TIMEOUT = 600
 
@@ -66,6 +66,8 @@ class Call:
     """The auxiliary task or purpose, for the attempt log."""
     key_label: str | None = None
     """Use only this key at the first hop."""
+    preferred_key: str | None = None
+    """The label of a key to use at the first hop while it works, since a cache belongs to it."""
     check: Callable[[str], str | None] | None = None
     """Says what is wrong with an answer. Such an answer gets one repair at the same hop."""
     insist: bool = True
@@ -84,6 +86,10 @@ class Answer:
     passed: tuple[str, ...] = ()
     """The hops before this one, each with why it did not answer."""
     unknown_ending: str | None = None
+    parts: tuple[Part, ...] = field(default=(), repr=False)
+    """As in a `Reply`."""
+    key: str | None = None
+    """The label of the key that was used."""
 
 
 class NoLocalModel(Blocked):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import datetime
 from hashlib import sha256
@@ -79,6 +80,8 @@ class JobRun(Steps):
         self.items = RunItems()
         self.item: dict[str, Any] = {}
         """For one item's part of the run, its `item` and `key`."""
+        self.closing = AsyncExitStack()
+        """Closed when this start of the run ends."""
 
     def for_item(
         self, number: int, key: str, value: Any, stored: dict[str, Step | NewStep]

@@ -169,7 +169,7 @@ class Runner:
         clock, returns, caller = self._runtime.clock, self._pools.returns, run.caller
         failure: TiercronError
         try:
-            async with asyncio.timeout(row.deadline - clock()) as limit:
+            async with run.closing, asyncio.timeout(row.deadline - clock()) as limit:
                 self._working[row.id, row.claim] = row.deadline, limit
                 await run.load()
                 sent = await (self._attended(run, by_hand) if by_hand else live(run, force=False))

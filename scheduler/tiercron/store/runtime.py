@@ -2,15 +2,18 @@
 
 import socket
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any, TypeVar, cast
 from uuid import uuid4
 
 from tiercron.config.home import Home
 from tiercron.config.safeguards import Safeguards
 from tiercron.core.clock import Clock
 from tiercron.store.writer import Writer
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -28,6 +31,15 @@ class Runtime:
 
     A daemon then starts another run in its place. Outside a daemon it does nothing.
     """
+    closing: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """Closed when the process stops its work, while the store is still open."""
+    _shared: dict[object, Any] = field(default_factory=dict)
+
+    def shared(self, kind: Callable[["Runtime"], T]) -> T:
+        """The one of this kind that all runs use, made at its first use."""
+        if kind not in self._shared:
+            self._shared[kind] = kind(self)
+        return cast(T, self._shared[kind])
 
     def day(self, instant: float) -> str:
         """The date in the home's zone."""

@@ -134,7 +134,26 @@ class Run(Base, table=True):
     items_left: int | None
     """New items that it left for later runs."""
     interruptions_at_item: int | None
-    """What `interruptions` was when it last finished an item."""
+    """What `interruptions` was when it last finished an item or an agent's turn."""
+    waits_for: str | None
+    """Set while it waits as planned, and not because something is down."""
+
+
+class Confirmation(Base, table=True):
+    """A tool call that a person must agree to. It is kept until its run has ended."""
+
+    __tablename__ = "confirmations"
+
+    run_id: int = Field(primary_key=True, sa_type=BigInteger)
+    key: str = Field(primary_key=True)
+    """Of the call's step."""
+    digest: str
+    """Of the call, so that a decision holds for nothing else."""
+    tool: str
+    arguments: str = _prose()
+    sensitive: bool
+    asked_at: float | None = _real()
+    approved: bool | None
 
 
 class JobVersion(Base, table=True):
@@ -455,6 +474,7 @@ class LastCommit(Base, table=True):
 metadata = Base.metadata
 jobs = metadata.tables["jobs"]
 runs = metadata.tables["runs"]
+confirmations = metadata.tables["confirmations"]
 job_versions = metadata.tables["job_versions"]
 steps = metadata.tables["steps"]
 blobs = metadata.tables["blobs"]

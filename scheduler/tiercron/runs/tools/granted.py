@@ -1,0 +1,27 @@
+"""The toolsets that a job names. Each is imported only for a job that uses it."""
+
+from tiercron.runs.job_run import JobRun
+from tiercron.runs.tools.toolset import Toolset
+
+
+def toolsets(run: JobRun) -> dict[str, Toolset]:
+    """By where the job names each, such as `files` or `mcp.git`. Making one starts nothing."""
+    found: dict[str, Toolset] = {}
+    if not (tools := run.job.tools):
+        return found
+    if tools.files:
+        pass
+
+    if tools.shell:
+        pass
+
+    if tools.fetch:
+        pass
+
+    for _server in tools.mcp:
+        pass
+
+    if tools.plugins:
+        pass
+
+    return found

@@ -1,0 +1,60 @@
+"""The seam that every kind of tool stands behind: list, and call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Protocol
+
+from tiercron.core.messages import Image, Tool
+from tiercron.runs.job_run import JobRun
+
+MOST_SHOWN = 24_000
+"""The characters of a result that the model gets at once."""
+
+MOST_KEPT = 2**20
+"""The characters of a result that are stored, for the model to read on in."""
+
+
+class Effect(StrEnum):
+    READS = "read-only"
+    IDEMPOTENT = "idempotent"
+    ACTS = "acts"
+    """It is never started twice."""
+
+
+@dataclass(frozen=True, slots=True)
+class OfferedTool:
+    tool: Tool
+    effect: Effect
+    leaves: bool = False
+    """Its arguments go to someone who is not trusted with sensitive text."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolUse:
+    """A call that has passed every check, with arguments that fit the tool's schema."""
+
+    name: str
+    arguments: dict[str, Any] = field(repr=False)
+    call_id: str
+    key: str
+    """Of its step. Steps that the call makes have keys that begin with this and a slash."""
+    run: JobRun
+    """With `for_each`, the item's part of the run, which has its own privacy mark."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    text: str = field(repr=False)
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+
+
+class Toolset(Protocol):
+    """Made from the run for each start of it, and shared by its items, which call it at once."""
+
+    async def list(self) -> Sequence[OfferedTool]:
+        """Only what the job names. Raises NotNow if it may work later, or else Failed."""
+
+    async def call(self, use: ToolUse) -> ToolOutput:
+        """A tool's error or timeout is an output. Raises NotNow only if nothing was done."""

@@ -1,0 +1,22 @@
+"""Runs can wait for a person, and tool calls for a decision."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    op.add_column("runs", sa.Column("waits_for", sa.String()))
+    op.create_table(
+        "confirmations",
+        sa.Column("run_id", sa.BigInteger(), primary_key=True),
+        sa.Column("key", sa.String(), primary_key=True),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("tool", sa.String(), nullable=False),
+        sa.Column("arguments", sa.Text(), nullable=False),
+        sa.Column("sensitive", sa.Boolean(), nullable=False),
+        sa.Column("asked_at", sa.Double()),
+        sa.Column("approved", sa.Boolean()),
+    )
