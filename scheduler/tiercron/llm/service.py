@@ -90,7 +90,7 @@ class CallService:
             bounds.agent,
             ask.task or ask.purpose or "",
             ask.profile or None,
-            check,
+            check=check,
             insist=False,
         )
         answer = await (self.send(call) if self.send else self.gateway.call(caller, call))
