@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from hashlib import sha256
 
 from tiercron.core.errors import Failed
@@ -37,6 +37,7 @@ _NOT_SHRINKING = (
     "compression: the model does not shrink the input enough; choose another under "
     "auxiliary.compression, or give the job less input"
 )
+_MOST_SKILLS = 5
 _TITLE_SAMPLE = 3000
 _TITLE_LENGTH = 80
 _MARKUP = re.compile(r"</?input[^<>]*>|```\w*")  # Small models echo the block around the text.
@@ -107,6 +108,25 @@ class SideTasks:
             if title := " ".join(words).strip('#*`"“” ').removeprefix("Title:").strip('*"“” '):
                 return title if len(title) <= _TITLE_LENGTH else title[: _TITLE_LENGTH - 1] + "…"
         raise Failed("title_generation: the answer holds no title")
+
+    async def choose_skills(self, prompt: str, skills: Mapping[str, str]) -> tuple[str, ...]:
+        """The names of those that the prompt needs. `skills` has the description of each."""
+        listed = "\n".join(f"- {name}: {about}" for name, about in skills.items())
+        instruction = (
+            "Choose the skills that this task needs, the most useful first, and none if none fits. "
+            f"Choose at most {_MOST_SKILLS}. Do not do the task. The skills:\n{listed}"
+        )
+        names = {"type": "array", "items": {"type": "string", "enum": list(skills)}}
+        schema = _VERDICT | {"properties": {"skills": names}, "required": ["skills"]}
+        check = json_check(schema)
+        request = _about(instruction, prompt, JsonFormat(schema, "choice"))
+        answer = await self._call("skills_hub", "skills", request, check)
+        if check(answer):
+            raise Failed(
+                "skills_hub: the answer is no list of this home's skills; name the job's `skills`, "
+                "or choose another model under auxiliary.skills_hub"
+            )
+        return tuple(dict.fromkeys(parse(answer)["skills"]))[:_MOST_SKILLS]
 
     async def approve(self, text: str, criterion: str) -> bool:
         instruction = f"Approve this text only if it clearly meets this condition: {criterion}"

@@ -72,6 +72,7 @@ class Plan:
         wanted = {
             "web_extract": any(isinstance(spec, UrlInput) and spec.extract for spec in specs),
             "vision": sightless and any(isinstance(spec, ImageInput) for spec in specs),
+            "skills_hub": "auto" in job.skills,
             "compression": job.overflow == "compress",
             "approval": job.approve,
             "title_generation": job.title == "auto",

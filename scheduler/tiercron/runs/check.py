@@ -97,6 +97,8 @@ def examine(root: Path) -> Report:
         if note.shared:
             sharing[note.message] = []
 
+    if any(job.skills for job in jobs.values()):
+        _check_skills(watcher, report)
     if (root / "plugins").is_dir() or any(job.plugin for job in jobs.values()):
         asyncio.run(_check_plugins(home, watcher, report))
     report.warnings += _ignored_files(root, watcher.documents.values())
@@ -235,6 +237,16 @@ def _lack_of_price(settings: Settings, hop: Hop) -> str:
         when, price = "in USD per million tokens (0 if it is free), add", "{input: N, output: N}"
     entry = f"`{json.dumps(str(hop), ensure_ascii=False)}: {{price: {price}}}`"
     return f"a budget applies, and the price of {hop} is unknown; {when} {entry} under `models`"
+
+
+def _check_skills(watcher: Watcher, report: Report) -> None:
+    from tiercron.config.skills import Skills
+    from tiercron.runs.tools.skills import faults
+
+    skills = Skills(watcher.catalog.home.root)
+    for name, job in watcher.catalog.jobs.items():
+        for fault, fatal in faults(skills, job):
+            report.add(watcher.documents[name], _Note(*fault, fatal and job.enabled))
 
 
 async def _check_plugins(home: Home, watcher: Watcher, report: Report) -> None:

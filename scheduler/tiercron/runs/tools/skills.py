@@ -1,0 +1,119 @@
+"""A job's skills: which a run has, their instructions, and a tool for their other files."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tiercron.config.files import read_text
+from tiercron.config.home import Home
+from tiercron.config.job import Job
+from tiercron.config.problems import ConfigError, Fault
+from tiercron.config.skills import AUTO, SKILL_FILE, Skill, Skills
+from tiercron.core.errors import Failed
+from tiercron.core.messages import Tool
+from tiercron.runs.job_run import JobRun
+from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
+
+READ_SKILL_FILE = "read_skill_file"
+_MOST_LISTED = 50
+
+
+async def chosen(run: JobRun) -> tuple[str, ...]:
+    """The job's skills, with `auto` replaced by what the `skills_hub` task picks."""
+    named = tuple(name for name in run.job.skills if name != AUTO)
+    if AUTO not in run.job.skills:
+        return named
+    offered = await asyncio.to_thread(_described, run.runtime.home.root)
+    if not offered:
+        return named
+    return named + await run.side_tasks.choose_skills(run.job.prompt or "", offered)
+
+
+def _described(root: Path) -> dict[str, str]:
+    return {skill.path: skill.description for skill in Skills(root).readable if skill.description}
+
+
+def instructions(home: Home, names: Sequence[str]) -> str:
+    """For the system prompt; empty without skills. It blocks, and raises Failed."""
+    sections = []
+    for skill in _found(home, names):
+        text = f"# Skill: {skill.path}\n\n{skill.body}"
+        if files := _other_files(home, skill):
+            more = f" and {len(files) - _MOST_LISTED} more" if len(files) > _MOST_LISTED else ""
+            listed = ", ".join(files[:_MOST_LISTED]) + more
+            text += f"\n\nThis skill's other files, which {READ_SKILL_FILE} opens: {listed}"
+        sections.append(text)
+    return "\n\n".join(["Follow these skills where they apply.", *sections]) if sections else ""
+
+
+def _found(home: Home, names: Sequence[str]) -> list[Skill]:
+    if not names:
+        return []
+    skills = Skills(home.root)
+    try:
+        return list(dict.fromkeys(map(skills.find, names)))
+    except (LookupError, ConfigError) as error:
+        raise Failed(f"skills: {error}") from None
+
+
+def _other_files(home: Home, skill: Skill) -> list[str]:
+    top, found = home.root / "skills" / skill.path, []
+    for folder, inner, files in os.walk(top):
+        inner[:] = [name for name in inner if not name.startswith((".", "__pycache__"))]
+        paths = (Path(folder, name) for name in files if not name.startswith("."))
+        found += [path.relative_to(top).as_posix() for path in paths if not path.is_symlink()]
+    return sorted((f for f in found if f.lower() != SKILL_FILE), key=lambda f: (f.count("/"), f))
+
+
+class SkillFiles:
+    def __init__(self, run: JobRun, names: Sequence[str]) -> None:
+        self._home, self._names = run.runtime.home, names
+
+    def _with_files(self) -> dict[str, Skill]:
+        skills = _found(self._home, self._names)
+        return {skill.path: skill for skill in skills if _other_files(self._home, skill)}
+
+    async def list(self) -> Sequence[OfferedTool]:
+        if not self._names or not (skills := await asyncio.to_thread(self._with_files)):
+            return ()
+        properties = {
+            "skill": {"type": "string", "enum": [*skills]},
+            "path": {"type": "string", "description": "Inside the skill's folder."},
+        }
+        schema = {"type": "object", "properties": properties, "required": [*properties]}
+        about = "Read a file that belongs to one of your skills."
+        return [OfferedTool(Tool(READ_SKILL_FILE, about, schema), Effect.READS)]
+
+    async def call(self, use: ToolUse) -> ToolOutput:
+        return await asyncio.to_thread(self._read, use.arguments["skill"], use.arguments["path"])
+
+    def _read(self, name: str, path: str) -> ToolOutput:
+        skill = self._with_files().get(name)
+        if not skill or path not in _other_files(self._home, skill):
+            return ToolOutput(f"The skill has no file {path}.", is_error=True)
+        try:
+            return ToolOutput(read_text(self._home.root / "skills" / name, path))
+        except ConfigError as error:
+            return ToolOutput(str(error), is_error=True)
+
+
+def faults(skills: Skills, job: Job) -> Iterator[tuple[Fault, bool]]:
+    """What `check` reports of a job's `skills`, each with whether it fails the run."""
+    for index, name in enumerate(job.skills):
+        place = "skills", index
+        if name != AUTO:
+            try:
+                skills.find(name)
+            except (LookupError, ConfigError) as error:
+                yield (place, str(error)), True
+            continue
+        if not skills.files:
+            yield (place, "there is nothing to choose from; add skills/NAME/SKILL.md"), False
+        for path, file in skills.files.items():
+            try:
+                why = "" if skills.read(path).description else f"{file}: has no `description`"
+            except ConfigError as error:
+                why = str(error)
+            if why:
+                yield (place, f"one skill can never be chosen: {why}"), False
