@@ -159,7 +159,8 @@ class Gateway:
                         continue
                     passed = tuple(f"{h}: {failures[h].why}" for h in chain[: chain.index(hop)])
                     ending = f"answered by {hop}"
-                    return Answer(result.text, hop, sender.usage, passed, result.unknown_ending)
+                    said = result.unknown_ending, result.parts, sender.key_label
+                    return Answer(result.text, hop, sender.usage, passed, *said)
             error = chain_error(failures, self._runtime.clock())
             if isinstance(error, NotNow):  # When it is tried again, these hops can be left out.
                 (call.history or caller.history).rejected |= {
@@ -188,8 +189,9 @@ class Gateway:
             return HopFailure(why, Outcome.BAD_REQUEST)
         if hop.provider not in settings.providers:
             return HopFailure("its provider is no longer in the settings", Outcome.NO_KEY)
-        label = call.key_label if (hop,) == call.chain[:1] else None
-        search = KeySearch(settings, settings.provider(hop.provider), hop, label, last_resort)
+        search = KeySearch(settings, settings.provider(hop.provider), hop, last_resort=last_resort)
+        if (hop,) == call.chain[:1]:
+            search.label, search.preferred_label = call.key_label, call.preferred_key
         return await HopCall(self.pools, self.logins, sender, incidents, search).ask()
 
 

@@ -9,7 +9,7 @@ import tenacity
 from tiercron.alerts.subjects import Kind
 from tiercron.alerts.tracker import IncidentTracker
 from tiercron.core.errors import Blocked, Failed
-from tiercron.core.messages import Message, Reply
+from tiercron.core.messages import Message, Reply, ToolCall
 from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
 from tiercron.failover import hop_failures, incident_texts, policy
 from tiercron.failover.call import DEFAULT_TIMEOUT, Caller
@@ -191,6 +191,8 @@ class HopCall:
 
     def _check(self, reply: Reply) -> Reply | Failure:
         call = self._call
+        if any(isinstance(part, ToolCall) for part in reply.parts):
+            return reply  # Only the last answer of a conversation is checked.
         if call.check is None or (self._request is not call.request and not call.insist):
             return reply
         self._answer_fault = call.check(reply.text)

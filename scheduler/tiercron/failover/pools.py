@@ -44,6 +44,8 @@ class KeySearch:
     """Test this key, cooling or not. A failure changes nothing in the pool."""
     preferred: Key | None = None
     """The key for the next request, if it is still free."""
+    preferred_label: str | None = None
+    """While the key with this label is free, no other is chosen."""
 
     # What `Pools` remembers between the requests of this search.
     keys: tuple[Key, ...] = ()
@@ -213,7 +215,10 @@ class Pools:
 
     def usable(self, search: KeySearch) -> list[Key]:
         """The keys that `acquire` would choose from now."""
-        return [] if self._cooling(search, None) else self._free(search)
+        free = [] if self._cooling(search, None) else self._free(search)
+        if search.preferred_label is None:
+            return free
+        return [key for key in free if key.label == search.preferred_label] or free
 
     def semaphore(self, provider: Provider, *, bulk: bool) -> AbstractAsyncContextManager[Any]:
         """Keeps a provider's requests within its `max_in_flight`.

@@ -67,6 +67,8 @@ class Sender:
     """Of every attempt so far."""
     committed: asyncio.Future[None] | None = None
     """Done when the latest attempt is stored."""
+    key_label: str | None = None
+    """Of the latest attempt."""
     _unsettled: set[str] = field(default_factory=set)
 
     async def admit(
@@ -119,6 +121,7 @@ class Sender:
         cached = used.cache_read_tokens, used.cache_write_tokens
         usage = Usage(used.input_tokens, used.output_tokens, *cached, cost)
         self.usage = usage if self.usage is _NO_USAGE else self.usage + usage
+        self.key_label = acquired.key.label
         self._record(
             out.hop,
             result,

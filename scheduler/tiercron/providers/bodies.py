@@ -61,7 +61,7 @@ def build_for(
         fixes = tuple(fix for fix in fixes if fix.param != JSON_FORMAT)
         plan = schemas.plan(request.json, modes, quirks.shows_schema)
         messages = _instructed(messages, plan.instruction)
-    fitted = WireRequest(model, messages, params, cap, plan, provider.stream, quirks)
+    fitted = WireRequest(model, messages, params, cap, plan, provider.stream, quirks, request.tools)
     body = _BUILDERS[provider.api](fitted)
     if quirks.routing and (wishes := {**request.params.get("provider", {}), **routing}):
         body["provider"] = wishes

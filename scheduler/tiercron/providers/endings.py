@@ -14,6 +14,8 @@ GOOD = frozenset(
     {"stop", "stop_sequence", "stop_word", "end_turn", "end_of_turn", "end", "eos", "eos_token"}
     | {"eot", "completed", "complete", "finished", "done", "normal", "success"}
 )
+CALLING = frozenset({"tool_calls", "tool_call", "tool_use", "function_call"})
+"""Good only for a request with tools, and only if the reply has a call."""
 
 # Servers spell these in many ways, so each is a pattern. The first that is found decides.
 _BAD: tuple[tuple[str, Ending], ...] = (

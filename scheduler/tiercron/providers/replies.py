@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from tiercron.core.messages import Reply, Request, Usage
+from tiercron.core.messages import Hop, Part, Reasoning, Reply, Request, ToolCall, Usage
 from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
 from tiercron.core.redaction import redact
 from tiercron.providers import endings, error_body, markup, usage
@@ -24,6 +24,11 @@ from tiercron.providers.parameter_fixes import fixes_for
 from tiercron.providers.resets import reset_after
 
 _READERS = {"chat": chat.read, "anthropic": anthropic.read, "responses": responses.read}
+_PART_READERS = {
+    "chat": chat.read_parts,
+    "anthropic": anthropic.read_parts,
+    "responses": responses.read_parts,
+}
 _STREAM = re.compile(r"\s*(data|event|id|retry)?:")
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _LONGEST_ENDING = 40
@@ -105,8 +110,13 @@ def _result(
         return _failure(sent, arrival, title and title[1], now, error_body.WEB_PAGE)
     if status >= 400:
         return _failure(sent, arrival, events[-8:] if body.readable else body.text, now, "")
+    provider = sent.endpoint.provider
     try:
-        reply, readable = _READERS[sent.endpoint.provider.api](events), body.readable
+        reply, readable = _READERS[provider.api](events), body.readable
+        if sent.request.tools:
+            reply.parts = _PART_READERS[provider.api](
+                events, Hop(provider.name, sent.body["model"])
+            )
     except _UNREADABLE:
         reply, readable = WireReply(), False
     if error := reply.error or _other_error(reply, events):
@@ -122,7 +132,7 @@ def _result(
     if not readable:
         detail = "a web page came back: check base_url" if page else "the reply cannot be read"
         return Failure(*UNUSABLE, status, detail=detail, billed=True)
-    if _is_ordinary(sent, reply, used):
+    if not sent.request.tools and _is_ordinary(sent, reply, used):
         return Reply(reply.text, used)
     return _judge(sent, status, reply, used)
 
@@ -201,10 +211,15 @@ def _failure(sent: SentRequest, arrival: Arrival, body: Any, now: float, manner:
 def _judge(sent: SentRequest, status: int, reply: WireReply, used: Usage) -> Reply | Failure:
     text = markup.answer_in(error_body.scrub(reply.text), sent.request)
     finish = endings.word(reply.finish)
+    if sent.request.tools and finish in endings.CALLING and reply.calls:
+        reply.finish = finish = "completed"
     ending, detail = _fault(sent, reply, text, used)
     if not ending:
         known = not finish or finish in endings.GOOD
-        return Reply(text, used, unknown_ending=None if known else _shown(reply.finish))
+        parts = _storable(reply, text) if sent.request.tools else ()
+        return Reply(
+            text, used, unknown_ending=None if known else _shown(reply.finish), parts=parts
+        )
     kept = text if ending == CUT_OFF else ""
     billed = ending[0] is not Outcome.OVERLOADED or reply.begun
     return Failure(*ending, status, detail=detail, billed=billed, text=kept)
@@ -231,12 +246,35 @@ def _fault(
         return TOO_LONG, f"the answer needs more than the {limit} tokens that the provider allows"
     if ending:
         return ending, detail
+    if reply.calls:
+        named = all(call.name for call in reply.calls)
+        return (None, "") if named else (UNUSABLE, "a tool call has no name")
     if markup.is_tool_call(text, sent.request):
         return UNUSABLE, "the model wrote a tool call instead of an answer"
     if not text.strip():
         only_reasoning = reply.text.strip() and "the reply has reasoning but no answer"
         return UNUSABLE, only_reasoning or "the answer is empty"
     return None, ""
+
+
+def _storable(reply: WireReply, answer: str) -> tuple[Part, ...]:
+    """The parts, with `answer` for their text if that held reasoning or is not among them."""
+    scrub, parts = error_body.scrub, list[Part]()
+    texts = [part for part in reply.parts if isinstance(part, str) and part.strip()]
+    changed = answer != scrub(reply.text) or not texts
+    for part in reply.parts:
+        if isinstance(part, ToolCall):
+            parts.append(
+                ToolCall(scrub(part.id), scrub(part.name), scrub(part.arguments), part.origin)
+            )
+        elif isinstance(part, Reasoning):
+            parts.append(replace(part, opaque=scrub(part.opaque), text=scrub(part.text)))
+        elif isinstance(part, str) and part.strip() and not changed:
+            parts.append(scrub(part))
+    if changed and answer.strip():
+        first_call = next((n for n, p in enumerate(parts) if isinstance(p, ToolCall)), len(parts))
+        parts.insert(first_call, answer)
+    return tuple(parts)
 
 
 def _shown(finish: object) -> str:

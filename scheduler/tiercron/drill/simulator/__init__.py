@@ -1,6 +1,7 @@
 """A simulated provider whose failures can be scripted. It never calls anything itself."""
 
+from tiercron.drill.simulator.conversation import Conversation
 from tiercron.drill.simulator.exchange import Notification, Received, Response
 from tiercron.drill.simulator.script import ANSWER, Simulator
 
-__all__ = ["ANSWER", "Notification", "Received", "Response", "Simulator"]
+__all__ = ["ANSWER", "Conversation", "Notification", "Received", "Response", "Simulator"]

@@ -2,9 +2,11 @@
 
 import argparse
 import contextlib
+import json
 import resource
 import signal
 import ssl
+from pathlib import Path
 
 from tiercron.drill.simulator import Simulator
 
@@ -18,6 +20,9 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--delay", type=float, default=0, help="seconds before each answer")
     parser.add_argument("--cert", help="serve TLS with this PEM file of key and certificate")
+    parser.add_argument(
+        "--script", type=Path, help="a JSON list of turns, for requests that offer tools"
+    )
     options = parser.parse_args()
     tls = None
     if options.cert:
@@ -29,6 +34,8 @@ def main() -> None:
     stop = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stop)
     with Simulator(port=options.port, tls=tls, delay=options.delay, record=False) as simulator:
+        if options.script:
+            simulator.agent(json.loads(options.script.read_bytes()))
         print(simulator.origin, flush=True)
         signal.sigwait(stop)
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import parse_qsl
 
 from tiercron.core.outcomes import Outcome
+from tiercron.drill.simulator.conversation import Conversation, read, texts
 
 Api = Literal["chat", "anthropic", "responses"]
 
@@ -35,6 +36,7 @@ class Received:
     """The JSON object or the form that was sent."""
     outcome: Outcome | None = None
     """What the reply was meant to mean; None for a raw one."""
+    _conversation: Conversation | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         try:
@@ -69,15 +71,12 @@ class Received:
     def text(self) -> str:
         """All the text of the conversation, whatever its format."""
         fields = ("system", "instructions", "messages", "input")
-        return "\n".join(text for name in fields for text in _texts(self.body.get(name)))
+        return "\n".join(text for name in fields for text in texts(self.body.get(name)))
 
-
-def _texts(content: Any) -> list[str]:
-    if isinstance(content, list):
-        return [text for part in content for text in _texts(part)]
-    if isinstance(content, dict):
-        return _texts(content.get("content", content.get("text")))
-    return [content] if isinstance(content, str) else []
+    @property
+    def conversation(self) -> Conversation:
+        self._conversation = self._conversation or read(self.body)
+        return self._conversation
 
 
 class Notification(NamedTuple):

@@ -14,6 +14,7 @@ from tiercron.core.messages import Usage
 from tiercron.core.outcomes import Outcome
 from tiercron.core.tokens import likely_tokens
 from tiercron.drill.simulator import answers, errors
+from tiercron.drill.simulator.conversation import Script, Turn, turn_of
 from tiercron.drill.simulator.exchange import Notification, Received, Response
 from tiercron.drill.simulator.instances import requested_json
 from tiercron.drill.simulator.server import Server
@@ -97,7 +98,7 @@ class Simulator:
 
     def answer(
         self,
-        text: str | Callable[[Received], str | Response | None] | None = None,
+        text: str | Callable[[Received], str | Turn | Response | None] | None = None,
         *,
         usage: Usage | None = None,
         delay: float | None = None,
@@ -117,6 +118,30 @@ class Simulator:
             return replace(response, cut=True) if cut else response
 
         self._add(_Rule(respond, where, times, fault=cut))
+
+    def agent(
+        self,
+        script: Script,
+        *,
+        thinks: bool = False,
+        usage: Usage | None = None,
+        delay: float | None = None,
+        times: int | None = None,
+        **where: Unpack[Where],
+    ) -> None:
+        """Play a model that calls tools: by a function of the `Conversation`, or by a list.
+
+        Turn N of any conversation gets entry N of the list, or the last one. With a list, a request
+        that offers no tools gets the usual answer. `thinks` adds signed reasoning to each turn.
+        """
+
+        def turn(got: Received) -> Turn | None:
+            seen = got.conversation
+            if callable(script):
+                return turn_of(script(seen), thinks)
+            return turn_of(script[min(seen.turn, len(script) - 1)], thinks) if seen.tools else None
+
+        self.answer(turn, usage=usage, delay=delay, times=times, **where)
 
     def fail(
         self,
@@ -224,21 +249,23 @@ class Simulator:
         return rule.respond(got) if rule else self._answer(got, None, None, None)
 
     def _answer(
-        self, got: Received, text: str | None, usage: Usage | None, delay: float | None
+        self, got: Received, said: str | Turn | None, usage: Usage | None, delay: float | None
     ) -> Response:
         prompt = likely_tokens(got.text)
         if self.context and prompt > self.context:
             return self._fail(got, Outcome.CONTEXT_TOO_LONG, None, 0)
-        text = requested_json(got) or ANSWER if text is None else text
+        said = requested_json(got) or ANSWER if said is None else said
+        turn = Turn(said) if isinstance(said, str) else said
         ending: answers.Ending = "stop"
         got.outcome = Outcome.OK
         if usage is None:
-            output, cap = likely_tokens(text), got.max_tokens
+            written = turn.text + "".join(call.name + call.arguments for call in turn.calls)
+            output, cap = likely_tokens(written), got.max_tokens
             if cap and output > cap:
-                text, output, ending = text[: len(text) * cap // output], cap, "length"
+                turn, output, ending = turn.cut_to(cap / output), cap, "length"
                 got.outcome = Outcome.TRUNCATED
             usage = Usage(prompt, output)
-        return answers.answer(got, text, usage, ending, self.delay if delay is None else delay)
+        return answers.answer(got, turn, usage, ending, self.delay if delay is None else delay)
 
     def _fail(
         self, got: Received, outcome: Outcome, reset_after: float | None, delay: float

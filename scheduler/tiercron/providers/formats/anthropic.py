@@ -1,18 +1,21 @@
 """Anthropic's Messages."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import assert_never
 
-from tiercron.core.messages import Image, Message, Part, Reasoning, ToolCall, ToolResult
+from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, ToolCall, ToolResult
 from tiercron.providers.formats.parts import (
     Json,
     WireReply,
     WireRequest,
     arguments_of,
+    call_from,
     encoded,
     flagged,
     nest,
+    reasoning_from,
     system_text,
 )
 
@@ -20,6 +23,8 @@ VERSION = "2026-10-21"
 
 _DEFAULT_CAP = 8192  # The format requires one.
 _FOREIGN = {"seed", "frequency_penalty", "presence_penalty", "logit_bias", "n", "user"}
+_GROWING = {"text", "thinking", "signature", "partial_json"}
+"""The fields of a block that a stream gives in pieces."""
 
 
 def build(request: WireRequest) -> Json:
@@ -35,6 +40,11 @@ def build(request: WireRequest) -> Json:
     }
     if system := system_text(request.messages):
         body["system"] = system
+    if request.tools:
+        body["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+            for tool in request.tools
+        ]
     if stop := body.pop("stop", None):
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     if effort := body.pop("reasoning_effort", None):
@@ -61,6 +71,39 @@ def read(events: Iterable[Json]) -> WireReply:
         reply.finish = (delta or fields).get("stop_reason") or reply.finish
     reply.text = "".join(pieces)
     return reply
+
+
+def read_parts(events: Iterable[Json], origin: Hop) -> list[Part]:
+    parts: list[Part] = []
+    for block in _whole_blocks(events):
+        match block.get("type"):
+            case "text":
+                parts.append(block["text"])
+            case "tool_use":
+                arguments = block.get("partial_json") or block.get("input")
+                parts.append(call_from(block.get("id"), block.get("name"), arguments, origin))
+            case "thinking" | "redacted_thinking":
+                parts.append(reasoning_from(block, block.get("thinking"), origin, "anthropic"))
+    return parts
+
+
+def _whole_blocks(events: Iterable[Json]) -> list[Json]:
+    blocks: dict[object, Json] = {}
+    pieces: defaultdict[tuple[object, str], list[str]] = defaultdict(list)
+    for event in events:
+        match event.get("type"):
+            case "content_block_start":
+                blocks[event.get("index")] = dict(event["content_block"])
+            case "content_block_delta":
+                for name in _GROWING & event["delta"].keys():
+                    pieces[event.get("index"), name].append(event["delta"][name])
+            case kind:
+                message = event["message"] if kind == "message_start" else event
+                blocks.update(enumerate(map(dict, message.get("content") or ())))
+    for (index, name), more in pieces.items():
+        block = blocks.setdefault(index, {"type": name})
+        block[name] = "".join([block.get(name) or "", *more])
+    return list(blocks.values())
 
 
 def _content(message: Message) -> str | list[Json]:

@@ -5,24 +5,36 @@ from collections.abc import Iterable
 from typing import Any, assert_never
 
 from tiercron.config.presets import JsonMode
-from tiercron.core.messages import Image, Message, Reasoning, ToolCall, ToolResult
+from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, ToolCall, ToolResult
 from tiercron.providers import endings
 from tiercron.providers.formats.parts import (
     Json,
     WireReply,
     WireRequest,
     arguments_text,
+    call_from,
     content,
     flagged,
     image_url,
+    reasoning_from,
 )
 
 _PRODUCED = ("content", "reasoning", "reasoning_content", "reasoning_details", "tool_calls")
+_THOUGHTS = ("reasoning_content", "reasoning")
+_OF_A_CALL = ("id", "name", "extra_content")
 
 
 def build(request: WireRequest) -> Json:
     messages = [each for message in request.messages for each in _messages(message)]
     body: Json = {"model": request.model, "messages": messages, **request.params}
+    if request.tools:
+        body["tools"] = [
+            {
+                "type": "function",
+                "function": {"name": t.name, "description": t.description, "parameters": t.schema},
+            }
+            for t in request.tools
+        ]
     if request.max_tokens is not None:
         body[request.quirks.output_cap] = request.max_tokens
     if (plan := request.json) and plan.schema:
@@ -60,6 +72,87 @@ def read(events: Iterable[Json]) -> WireReply:
     elif calls and endings.word(reply.finish) in endings.GOOD:
         reply.finish = "tool_calls"
     return reply
+
+
+def read_parts(events: Iterable[Json], origin: Hop) -> list[Part]:
+    deltas = [
+        choice.get("delta") or choice.get("message") or {}
+        for event in events
+        for choice in event.get("choices") or ()
+        if not choice.get("index")
+    ]
+    parts: list[Part] = []
+    if fields := _reasoning_fields(deltas):
+        details = fields.get("reasoning_details", ())
+        texts = [fields.get(name) for name in _THOUGHTS]
+        texts += [each.get(name) for each in details for name in ("text", "summary")]
+        text = "\n".join(dict.fromkeys(filter(None, texts)))
+        parts.append(reasoning_from(fields, text, origin, "chat"))
+    parts.append("".join(_text(delta.get("content")) for delta in deltas))
+    for number, whole in enumerate(_whole_calls(deltas)):
+        call_id = whole.get("id") or f"call_{number}"  # A signature finds its call by the id.
+        parts.append(call_from(call_id, whole.get("name"), whole["arguments"], origin))
+        if signed := whole.get("extra_content"):
+            parts.append(reasoning_from({"extra_content": signed}, "", origin, "chat", call_id))
+    return parts
+
+
+def _reasoning_fields(deltas: list[Json]) -> Json:
+    """The fields beside `content` that a provider wants back."""
+    fields: Json = {}
+    for name in _THOUGHTS:
+        if thought := "".join(d[name] for d in deltas if isinstance(d.get(name), str)):
+            fields[name] = thought
+    details: list[Json] = []
+    for delta in deltas:
+        if signed := delta.get("extra_content"):
+            fields["extra_content"] = signed
+        for piece in delta.get("reasoning_details") or ():
+            _add_detail(details, piece, streamed=len(deltas) > 1)
+    if details:  # OpenRouter's `reasoning` only repeats them.
+        fields.pop("reasoning", None)
+        fields["reasoning_details"] = details
+    return fields
+
+
+def _add_detail(details: list[Json], piece: Json, streamed: bool) -> None:
+    """OpenRouter streams a block of reasoning in pieces, and its signature last."""
+    last = details[-1] if streamed and details else {}
+    name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+    same = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+    if name and same and not last.get("signature"):
+        joined = (last.get(name) or "") + (piece.get(name) or "")
+        last.update({key: value for key, value in piece.items() if value}, **{name: joined})
+    else:
+        details.append(dict(piece))
+
+
+def _whole_calls(deltas: list[Json]) -> list[Json]:
+    """A stream gives each call in pieces, under its `index`."""
+    calls: list[Json] = []
+    begun: dict[object, Json] = {}
+    for delta in deltas:
+        for piece in delta.get("tool_calls") or ():
+            function, call = piece.get("function") or {}, begun.get(piece.get("index"))
+            # Gemini and Ollama send whole calls, all under one index or under none.
+            another = call and function.get("name") and call.get("name") and _is_new(piece, call)
+            if call is None or another or len(deltas) == 1:
+                calls.append(call := {"pieces": []})
+                begun[piece.get("index")] = call
+            stated = {**piece, **function}
+            call.update({key: stated[key] for key in _OF_A_CALL if stated.get(key)})
+            if arguments := function.get("arguments"):
+                text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+                call["pieces"].append(text)
+    return [call | {"arguments": "".join(call["pieces"])} for call in calls]
+
+
+def _is_new(piece: Json, call: Json) -> bool:
+    """Whether a piece that names a tool begins a call. Some servers repeat the name in each."""
+    if piece.get("id") and piece["id"] != call.get("id"):
+        return True
+    so_far, more = "".join(call["pieces"][-1:]), str(piece["function"].get("arguments"))
+    return so_far.rstrip().endswith("}") and more.lstrip().startswith("{")
 
 
 def _messages(message: Message) -> list[Json]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tiercron.config.presets import Quirks
-from tiercron.core.messages import Image, Message, ToolCall, ToolResult
+from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, Tool, ToolCall, ToolResult
 from tiercron.providers.schemas import JsonPlan
 
 Json = dict[str, Any]
+
+FAILED = "The tool failed."
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class WireRequest:
     json: JsonPlan | None
     stream: bool
     quirks: Quirks
+    tools: tuple[Tool, ...] = ()
 
 
 @dataclass(slots=True)
@@ -36,6 +39,12 @@ class WireReply:
     error: Any = None
     begun: bool = False
     """The model produced something, even if only reasoning."""
+    parts: Sequence[Part] = field(default=(), repr=False)
+    """Read only if the request has tools."""
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
 
 
 def content(
@@ -54,7 +63,7 @@ def content(
 
 def flagged(result: ToolResult) -> tuple[str | Image, ...]:
     """A result's content, for the formats that have no field to say that a tool failed."""
-    return ("The tool failed.", *result.content) if result.is_error else result.content
+    return (FAILED, *result.content) if result.is_error else result.content
 
 
 def arguments_of(call: ToolCall) -> Json:
@@ -71,6 +80,21 @@ def arguments_text(call: ToolCall) -> str:
     """The model's own spelling where it is valid, so that the provider's cache still matches."""
     parsed = arguments_of(call)
     return call.arguments if parsed and "INVALID_JSON" not in parsed else json.dumps(parsed)
+
+
+def call_from(call_id: object, name: object, arguments: object, origin: Hop) -> ToolCall:
+    """Some servers leave out the id, or give the arguments as an object, or none at all."""
+    if not isinstance(arguments, str):
+        arguments = "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
+    given = arguments if arguments.strip() else "{}"
+    return ToolCall(str(call_id or ""), str(name or ""), given, origin)
+
+
+def reasoning_from(
+    fields: Json, text: object, origin: Hop, api: str, call_id: str = ""
+) -> Reasoning:
+    opaque = json.dumps(fields, ensure_ascii=False)
+    return Reasoning(origin, api, opaque, str(text or ""), call_id)
 
 
 def system_text(messages: tuple[Message, ...]) -> str:

@@ -5,17 +5,19 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from tiercron.config.presets import JsonMode
-from tiercron.core.messages import Image, Message, Reasoning, ToolCall, ToolResult
+from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, ToolCall, ToolResult
 from tiercron.providers import endings
 from tiercron.providers.formats.parts import (
     Json,
     WireReply,
     WireRequest,
     arguments_text,
+    call_from,
     content,
     flagged,
     image_url,
     nest,
+    reasoning_from,
     system_text,
 )
 
@@ -32,6 +34,18 @@ def build(request: WireRequest) -> Json:
     }
     if system := system_text(request.messages):
         body["instructions"] = system
+    if request.tools:
+        # Without `strict: false`, OpenAI may make every optional argument a required one.
+        body["tools"] = [
+            {
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.schema,
+                "strict": False,
+            }
+            for tool in request.tools
+        ]
     if request.max_tokens is not None:
         body["max_output_tokens"] = request.max_tokens
     if effort := body.pop("reasoning_effort", None):
@@ -71,16 +85,47 @@ def read(events: Iterable[Json]) -> WireReply:
     return reply
 
 
+def read_parts(events: Iterable[Json], origin: Hop) -> list[Part]:
+    parts: list[Part] = []
+    for item in _output(events):
+        match item.get("type"):
+            # Nothing is stored at the provider, so an item that is only an id cannot go back.
+            case "reasoning" if item.get("encrypted_content") or item.get("content"):
+                shown = (*(item.get("summary") or ()), *(item.get("content") or ()))
+                text = "\n".join(each.get("text", "") for each in shown)
+                fields = {k: v for k, v in item.items() if v is not None and k != "status"}
+                parts.append(reasoning_from(fields, text, origin, "responses"))
+            case "message":
+                text = "".join(each.get("text", "") for each in item.get("content") or ())
+                if text.strip() and item.get("phase"):
+                    parts.append(reasoning_from({"phase": item["phase"]}, "", origin, "responses"))
+                parts.append(text)
+            case "function_call":
+                call_id = item.get("call_id") or item.get("id")
+                parts.append(call_from(call_id, item.get("name"), item.get("arguments"), origin))
+    return parts
+
+
+def _output(events: Iterable[Json]) -> list[Json]:
+    """Some servers leave out of the last event what they have already streamed."""
+    streamed = []
+    for event in events:
+        if event.get("type") == "response.output_item.done":
+            streamed.append(event["item"])
+        elif event.get("type") in _LAST_EVENTS or "output" in event:
+            return event.get("response", event).get("output") or streamed
+    return streamed
+
+
 def _items(message: Message) -> list[Json]:
     """Calls, results and reasoning are items beside messages, and keep their order."""
-    items: list[Json | list[str | Image]] = []
+    items: list[Json] = []
     for part in message.parts:
         match part:
             case str() | Image():
-                if items and isinstance(items[-1], list):
-                    items[-1].append(part)
-                else:
-                    items.append([part])
+                if not items or items[-1].get("type") != "message":
+                    items.append({"type": "message", "role": message.role, "content": []})
+                items[-1]["content"].append(part)
             case ToolCall():
                 call = {"call_id": part.id, "name": part.name, "arguments": arguments_text(part)}
                 items.append({"type": "function_call", **call})
@@ -90,12 +135,15 @@ def _items(message: Message) -> list[Json]:
                     {"type": "function_call_output", "call_id": part.call_id, "output": output}
                 )
             case Reasoning():
-                items.append(json.loads(part.opaque))
+                item = json.loads(part.opaque)
+                if "phase" in item:  # It belongs to the text that follows.
+                    item |= {"type": "message", "role": message.role, "content": []}
+                items.append(item)
             case _:
                 assert_never(part)
     return [
-        {"type": "message", "role": message.role, "content": content(item, "input_text", _image)}
-        if isinstance(item, list)
+        item | {"content": content(item["content"], "input_text", _image)}
+        if item.get("type") == "message"
         else item
         for item in items
     ]
