@@ -88,6 +88,8 @@ async def test_a_bad_item_is_tried_in_three_runs_and_told_of_once(night):
     assert "2 of 3 items are not done.\n1 " in alert.body
     assert "1 failed: " in alert.body and "1 blocked: " in alert.body and CARD not in alert.body
     assert "2 items are set aside" in night.runs()[-1]["reason"]
+    assert night.titles[-1].endswith("recovered")
+    assert "But 2 items are set aside: see `tiercron items job`" in night.messages[-1].body
 
 
 @virtual
@@ -338,7 +340,7 @@ async def test_a_digest_loses_no_line_to_a_failed_run_and_repeats_none(night):
     night.job(inputs=inputs, prompt="{{ inputs.log }}")
     async with night.engine() as engine:
         night.write("log", "a\nb\n")
-        night.sim.fail("content_policy", times=1)
+        night.sim.fail("content_policy", times=2)
         assert (await run_now(engine)).status == "failed"
         night.write("log", "b\nc\n")
         assert (await run_now(engine)).output.split() == ["a", "b", "c"]
@@ -381,23 +383,6 @@ async def test_the_next_run_uses_the_answers_of_one_that_was_stopped(night, prom
 
 
 @virtual
-async def test_a_line_that_fails_every_run_is_carried_through_three_and_then_given_up(night):
-    triage(
-        night,
-        inputs={"log": {"command": "cat log", "only_new": True}},
-        for_each=None,
-        prompt="{{ inputs.log }}",
-    )
-    ended = []
-    async with night.engine() as engine:
-        for line in "poison", "a", "b", "c":
-            night.write("log", line)
-            ended.append(await run_now(engine))
-    assert [result.status for result in ended] == ["failed"] * 3 + ["ok"]
-    assert ended[3].output.split() == ["a", "b", "c"] and "1 item is given up" in ended[3].reason
-
-
-@virtual
 async def test_an_optional_input_is_left_out_and_raises_one_incident_after_three_runs(night):
     night.write("a", "Here.")
     inputs = {name: {"file": name, "optional": True} for name in "ab"}
@@ -421,7 +406,7 @@ async def test_an_optional_input_is_left_out_and_raises_one_incident_after_three
 @virtual
 async def test_one_job_works_on_the_items_of_another(night):
     triage(night)
-    inputs = {"done": {"job": "job", "key": "key"}}
+    inputs = {"done": {"job": "job"}}
     night.job("next", after="job", inputs=inputs, for_each="done", prompt="{{ item.output }}!")
     tickets(night, 1, 2)
     async with night.daemon():
@@ -478,3 +463,21 @@ def test_the_command_counts_limits_and_takes_a_file_of_items(folder):
     assert keys(folder) == [0, 1, 50]
     done = folder.cli("run", "job", code=1)
     assert len(json.loads(done.stdout)) == 7 and ": partial" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "told"),
+    [
+        (["a"], "1 failed: a.pdf: it is"),
+        (["a", "b"], "2 failed: such as a.pdf: it is"),
+        ([CARD], "1 failed: (not shown): it is"),
+    ],
+)
+@virtual
+async def test_an_alert_names_a_broken_file_unless_its_name_is_sensitive(night, names, told):
+    for name in names:
+        night.write(f"{name}.pdf", "Half a download")
+    night.job(inputs={"t": {"file": "*.pdf"}}, for_each="t")
+    async with night.engine() as engine:
+        await run_now(engine)
+    assert told in night.messages[0].body and CARD not in night.messages[0].body

@@ -23,7 +23,7 @@ def item_job(folder, name="job", **fields):
 def result(key, output=None, *, sensitive=False, delivered=False, **item):
     output = {"label": f"label of {key}", "score": 1} if output is None else output
     text = output if isinstance(output, str) else json.dumps(output)
-    return ItemResult(key, {"id": key} | item, text, sensitive, delivered)
+    return ItemResult(key, {"id": key} | item, text, output, sensitive, delivered)
 
 
 async def start(engine, name="job"):

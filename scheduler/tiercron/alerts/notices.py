@@ -1,7 +1,7 @@
 """The words of alerts, reminders and recovery notices. Pure."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import tzinfo
 
 from tiercron.alerts.subjects import Kind, split
@@ -46,13 +46,19 @@ def reminder(incidents: Sequence[Incident], zone: tzinfo) -> tuple[str, str]:
     return _message(f"reminder: {shown[0].title}", parts, len(shown))
 
 
-def recovery(incidents: Sequence[Incident], zone: tzinfo) -> tuple[str, str]:
+def recovery(
+    incidents: Sequence[Incident], zone: tzinfo, set_aside: Mapping[str, int] = {}
+) -> tuple[str, str]:
+    """`set_aside` counts, by an incident's subject, the items that its job no longer tries."""
     shown = in_brief(incidents)
     parts = []
     for incident in shown[:_MOST]:
         lasted = span(max(1, (incident.healed_at or 0) - incident.opened_at))
         how = "It is no longer in use" if incident.removed else "It works again"
         when = f"{how}, {lasted} after {wall(incident.opened_at, zone)}."
+        if count := set_aside.get(incident.subject):
+            some = "1 item is" if count == 1 else f"{count:,} items are"
+            when += f" But {some} set aside: see `tiercron items {split(incident.subject)[1]}`."
         parts.append(_join(f"Over: {incident.title}.", when, affected(incident)))
     kind, name = split(shown[0].subject)
     return _message(f"{_NAMES[kind].format(name)} recovered", parts, len(shown))

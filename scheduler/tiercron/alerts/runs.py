@@ -31,7 +31,11 @@ def failure(run: Run, result: Run | RunResult) -> IncidentEvent:
     if status == Status.PARTIAL:
         words = "left items undone"
         body = _NEXT_SENTENCE.sub(".\n", reason or "") + ".\nThe other items were delivered. "
-        body += f"`tiercron show {run.id}` names these; `tiercron retry {run.id}` tries them again."
+        if result.items_ok is None:  # One call was made about them all.
+            body += f"See `tiercron show {run.id}` and `tiercron items {run.job}`."
+        else:
+            body += f"`tiercron show {run.id}` names these; "
+            body += f"`tiercron retry {run.id}` tries them again."
     return IncidentEvent(
         kind.of(run.job), f"job {run.job} {words}", body, cause=result.causes or None
     )

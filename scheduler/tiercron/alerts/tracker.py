@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
+from functools import partial
 from math import inf
 
 from sqlalchemy import Connection
@@ -13,7 +14,7 @@ from tiercron.alerts.schedule import schedule_alerts
 from tiercron.alerts.subjects import Kind, split
 from tiercron.config.settings import Settings
 from tiercron.core.logs import log
-from tiercron.store import incidents, outbox
+from tiercron.store import incidents, items, outbox
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.runtime import Runtime
 from tiercron.store.tables import Incident
@@ -89,6 +90,15 @@ class IncidentTracker:
         await self.refresh()
 
 
+def _set_aside(conn: Connection, over: Iterable[Incident]) -> dict[str, int]:
+    about = ((incident.subject, *split(incident.subject)) for incident in over)
+    return {
+        subject: items.counts(conn, job, None)[items.SET_ASIDE]
+        for subject, kind, job in about
+        if kind in (Kind.FAILED, Kind.BLOCKED)
+    }
+
+
 def _announce(conn: Connection, settings: Settings, now: float, wait: bool) -> list[str]:
     update_fates(conn)
     due = schedule_alerts(incidents.open_incidents(conn), settings.alerts, now, wait=wait)
@@ -98,7 +108,7 @@ def _announce(conn: Connection, settings: Settings, now: float, wait: bool) -> l
     incidents.mark(conn, due.over, closed_at=now)
     titles = []
     for group, words in (
-        (due.over, notices.recovery),
+        (due.over, partial(notices.recovery, set_aside=_set_aside(conn, due.over))),
         (due.new, notices.alert),
         (due.lasting, notices.reminder),
     ):

@@ -51,6 +51,8 @@ class ItemResult:
     item: Any = field(repr=False)
     text: str = field(repr=False)
     """The model's answer, without code fences if it is JSON."""
+    output: Any = field(repr=False)
+    """What templates see: that JSON's value, or else the text."""
     sensitive: bool
     delivered: bool = False
     """An earlier ending of this run has delivered it, and the run is being retried."""

@@ -6,9 +6,11 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 from heapq import nsmallest
 from itertools import chain
+from typing import Any
 
 from tiercron.alerts.subjects import Kind
 from tiercron.core.errors import Blocked, Failed, NotNow
@@ -179,7 +181,9 @@ class EachItem:
         try:
             part = await item_part(run, self._listed, number, tally.earlier.pop(number, {}))
         except Failed as error:
-            tally.add_fault(number, fault_of(error, sensitive=bool(run.caller.sensitive_reason)))
+            private = number in self._listed.inherited or await self._is_sensitive(str(error))
+            fault = fault_of(error, sensitive=private)
+            tally.add_fault(number, replace(fault, example=fault.detail))
             await asyncio.sleep(0)
             return
         # While the local model is away, the ordinary items go on.
@@ -193,7 +197,8 @@ class EachItem:
             result = await prompt.output(part, self._digest)
             sensitive = bool(part.caller.sensitive_reason)
             if not tally.ok:  # A wrong template is found before more is paid for.
-                first = ItemResult(part.item["key"], part.item["item"], result["text"], sensitive)
+                about = part.item["key"], part.item["item"], result["text"]
+                first = ItemResult(*about, self._value_of(result["text"]), sensitive)
                 await ItemDeliveries(run).add(first)
             tally.add_answer(number, result, sensitive)
             self._waits[apart] = 0
@@ -248,9 +253,11 @@ class EachItem:
             text = strip_fences(text) if run.job.json_schema is not None else text
             sensitive = number in tally.sensitive or await self._is_sensitive(text)
             try:
-                value = text if run.job.json_schema is None else parse(text)
+                value = self._value_of(text)
                 again = number in self._delivered
-                await deliveries.add(ItemResult(item.key, item.value, text, sensitive, again))
+                await deliveries.add(
+                    ItemResult(item.key, item.value, text, value, sensitive, again)
+                )
             except Failed as error:
                 tally.add_fault(number, fault_of(error, sensitive=sensitive))
                 continue
@@ -275,6 +282,12 @@ class EachItem:
             flags = zlib.compress(bytes(text is not None for text in tally.texts))
             run.items.delivered = run.final_step(DELIVERED, {"flags": flags}, self._list_digest)
         return await deliveries.finish()
+
+    def _value_of(self, text: str) -> Any:
+        try:
+            return text if self._run.job.json_schema is None else parse(text)
+        except ValueError:
+            raise Failed("the answer is not JSON") from None
 
     async def _is_sensitive(self, text: str) -> bool:
         run = self._run

@@ -72,14 +72,16 @@ async def read(run: JobRun) -> None:
     if waits:
         raise NotNow("; ".join(map(str, waits)), min(error.retry_at for error in waits))
     for name, failure in failures.items():
-        await _store(run, f"input/{name}", partial(_left_out, name, failure), digest(name))
+        await _store(run, f"input/{name}", partial(_left_out, run, name, failure), digest(name))
     if job.input_names or "previous" in wanted:
         await _load_all(run, fresh, with_previous="previous" in wanted)
 
 
-async def _left_out(name: str, failure: Failed, *_: object) -> Document:
+async def _left_out(run: JobRun, name: str, failure: Failed, *_: object) -> Document:
     """Stored as the input's result, so that a resumed run asks the model the same thing."""
-    why = without_quotes(str(failure), failure).removeprefix(f"input {name}: ")
+    why = str(failure).removeprefix(f"input {name}: ")
+    if await run.gateway.why_sensitive(run.caller, why, run.job.agent, "the cause"):
+        why = without_quotes(why, failure)
     return {"text": "", "missing": [("", redact(why))]}
 
 
@@ -266,9 +268,10 @@ async def _load(run: JobRun, name: str, *, fresh: bool) -> Sequence[tuple[str, s
 def _keep_mark(run: JobRun, key: str) -> None:
     """Stored text keeps a mark that came from a job's file. One from the scan is judged again."""
     mark, caller = run.stored[key].sensitive_reason or "", run.caller
-    if mark.startswith(marks.READS):
-        caller.sensitive_reason = caller.sensitive_reason or mark
-    elif mark == marks.SAYS_SO and not caller.sensitive_reason:
+    if caller.sensitive_reason or not marks.from_a_job_file(mark):
+        return
+    caller.sensitive_reason = mark
+    if mark == marks.SAYS_SO:
         anew = "`tiercron retry --fresh` or a new run" if run.stored[key].digest else "a new run"
         why = f"`{key}` is kept from when the job said `sensitive: true`; {anew} reads it anew"
         caller.sensitive_reason = why

@@ -9,9 +9,7 @@ from itertools import islice
 from typing import Any
 
 from tiercron.config.job import Destination, FileDelivery, HttpDelivery
-from tiercron.core.errors import Failed
 from tiercron.core.items import ItemResult
-from tiercron.llm.structured import parse
 from tiercron.runs import delivery, readable, templates
 from tiercron.runs.delivery import Delivery
 from tiercron.runs.http_delivery import Requests, storable
@@ -72,10 +70,7 @@ class ItemDeliveries:
         self._added += 1
         if self._added % _ADDS_BETWEEN_PAUSES == 0:
             await asyncio.sleep(0)
-        try:
-            output = result.text if job.json_schema is None else parse(result.text)
-        except ValueError:
-            raise Failed("the answer is not JSON") from None
+        output = result.output
         values = {**self._variables, "item": result.item, "key": result.key, "output": output}
         if job.deliver_if and not templates.holds(job.deliver_if, values):
             return

@@ -154,6 +154,8 @@ class ItemList:
         self.inherited: dict[int, str] = dict(stored.get("marked_items", ()))
         self.dropped: set[int] = set()
         """Those that another run has done since this one read them."""
+        self.masked: dict[int, bytes] = {}
+        """With `redact`, by number: the item as it was masked, or nothing if it had no finding."""
         self._ends, end = array("q", [0]), 0
         while end := self.lines.find(b"\n", end) + 1:
             self._ends.append(end)

@@ -3,13 +3,13 @@
 import json
 from hashlib import sha256
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from tiercron.core.outcomes import OUTPUT, StepStatus
 from tiercron.runs.item_lists import ItemList
-from tiercron.store import blobs, steps
+from tiercron.store import blobs, items, steps
 from tiercron.store.blobs import Document
-from tiercron.store.tables import Run, runs
+from tiercron.store.tables import Run
 
 Answers = dict[bytes, tuple[Document, str | None]]
 """By the hash of an item's line: its step's result, and its privacy mark."""
@@ -21,18 +21,15 @@ def item_hash(listed: ItemList, number: int) -> bytes:
 
 def unused_answers(conn: Connection, row: Run, name: str, question: str) -> Answers:
     """Those of the job's run before this one, whose steps' digests begin with `question`."""
-    earlier = runs.c.job == row.job, runs.c.id < row.id, ~runs.c.trial, runs.c.started_at > 0
-    query = select(runs.c.id, runs.c.items_ok, runs.c.has_steps).where(*earlier)
-    last = conn.execute(query.order_by(runs.c.slot.desc()).limit(1)).first()
-    if not last or last.items_ok is not None or not last.has_steps:
+    if not (last := items.undelivered_before(conn, row)):
         return {}
-    own = {step.key: step for step in steps.of_run(conn, last.id, with_items=False)}
+    own = {step.key: step for step in steps.of_run(conn, last, with_items=False)}
     stored = json.loads(own[f"input/{name}"].result) if f"input/{name}" in own else {}
     if "items" not in stored:
         return {}
     listed, answers = ItemList(blobs.unpack(conn, stored)), Answers()
     digest = f"{question}:{listed.digest()}"
-    for step in steps.of_items(conn, last.id):
+    for step in steps.of_items(conn, last):
         _, number, key = step.key.split("/", 2)
         if (key, step.status, step.digest) == (OUTPUT, StepStatus.OK, digest):
             result = blobs.unpack(conn, json.loads(step.result))

@@ -18,6 +18,7 @@ from tiercron.store.steps import NewStep
 from tiercron.store.tables import Step
 
 _MOST_CAUSES = 5
+_SUCH_AS = "such as "
 _ON_A_LINE, _DETAILS = re.compile(r" on line \d+ of"), re.compile(r" until [^;]*")
 _NUMBERS = re.compile(r"(?<![\w-])(?![1-5]\d\d\b)\d[\w.,-]*|\w*\d\w{7,}")
 
@@ -31,6 +32,8 @@ class Fault:
     incidents: tuple[str, ...] = ()
     own: bool = True
     """The item itself is to blame, rather than a budget, an outage or the clock."""
+    example: str = ""
+    """The cause with the name of the item's file, if an alert may have that."""
 
     @property
     def kind(self) -> str:
@@ -118,7 +121,10 @@ class Tally:
         kinds, causes = Counter[tuple[str, str]](), dict[str, str]()
         for fault, count in Counter(self.faults.values()).items():
             kinds[fault.status, fault.kind] += count
-            causes.setdefault(fault.kind, fault.cause)
+            several = fault.example and kinds[fault.status, fault.kind] > 1
+            shown = causes.setdefault(fault.kind, fault.example or fault.cause)
+            if several and not shown.startswith(_SUCH_AS):
+                causes[fault.kind] = _SUCH_AS + shown
         common = kinds.most_common(_MOST_CAUSES)
         parts = [f"{count:,} {status}: {causes[kind]}" for (status, kind), count in common]
         if rest := len(self.faults) - sum(count for _, count in common):

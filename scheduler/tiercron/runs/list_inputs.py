@@ -7,9 +7,11 @@ from pathlib import Path
 
 from tiercron.config.job import CommandInput, Format, Input, JobInput, UrlInput
 from tiercron.core.errors import Failed
+from tiercron.core.items import Item
 from tiercron.core.outcomes import ItemStatus, Status
 from tiercron.core.process import MAX_INPUT
-from tiercron.core.redaction import printable
+from tiercron.core.redaction import REDACTED, printable
+from tiercron.routing.privacy import scan
 from tiercron.runs import file_marks, redacting
 from tiercron.runs.command_paths import start_of
 from tiercron.runs.item_lists import ItemList, Selection, flatten
@@ -45,7 +47,10 @@ async def read(
         assert intake
         found, inherited = await read_job_outputs(run, name, source, intake)
         texts = [text for _, text in found]
-        result = {"format": await _list_texts(run, name, texts, chosen), "inherited": inherited}
+        # Over several runs one key may have many outputs, and each of them is an item.
+        keyed = not source.since and found[0][0].items_ok and source.format in (None, "json")
+        format = await _list_texts(run, name, texts, chosen, "key" if keyed else None)
+        result = {"format": format, "inherited": inherited}
     else:
         listed = await read_items(
             runtime.home, job, name, source, runtime.clock(), env, intake, chosen
@@ -80,7 +85,7 @@ def _may_drop_items(spec: Input, stored: Document) -> bool:
 async def _carry_over(run: JobRun, name: str, into: Selection) -> Document:
     """Take what the last run read and did not do, since a feed or a command may not give it again.
 
-    An item that has gone down with three runs may be why they failed, so it is not taken again.
+    An item that has gone down with three runs is not taken again if it may be why they failed.
     """
     store, spec = run.runtime.store, run.job.inputs[name]
     last = await store.read(items.last_list, run.job.name, f"input/{name}")
@@ -100,22 +105,35 @@ async def _carry_over(run: JobRun, name: str, into: Selection) -> Document:
         if item.key in into.known.done or item.key in into.known.set_aside:
             continue
         tried = tries_before.get(number, 0) + (counts and number <= stored["count"])
-        if tried >= items.MOST_TRIES:
+        if tried >= items.MOST_TRIES and await _may_be_to_blame(run, last.ended, stored, item):
             into.given_up.add(item.key)
         else:
             tries.append((into.carry(item, earlier.redacted.get(number)), tried))
     into.marking = stored.get("marking") if tries else None
-    mark = last.sensitive_reason or ""
-    by_its_file = mark == marks.SAYS_SO or mark.startswith(marks.READS)
+    by_its_file = marks.from_a_job_file(last.sensitive_reason)
     kept = f"input {name} has items that a sensitive run read" if by_its_file else None
     return {"tries": tries, "inherited": (stored.get("inherited") or kept) if tries else None}
 
 
-async def _list_texts(run: JobRun, name: str, texts: Sequence[str], into: Selection) -> str:
+async def _may_be_to_blame(run: JobRun, ended: str, stored: Document, item: Item) -> bool:
+    """A prompt job finds the items that a model refuses, so only a block is left to explain."""
+    if run.job.prompt is None or ended != Status.BLOCKED:
+        return run.job.prompt is None
+    # A secret may go on over many lines, so only the entries of a feed are judged one by one.
+    if stored["format"] != "feed" or stored.get("marking") or stored.get("inherited"):
+        return True
+    text = flatten(item.value)
+    return REDACTED in text or bool(await scan(text, run.caller.patterns))
+
+
+async def _list_texts(
+    run: JobRun, name: str, texts: Sequence[str], into: Selection, own_key: str | None = None
+) -> str:
     from tiercron.runs.formats import Lister
 
     spec = run.job.inputs[name]
     path, key = (getattr(spec, setting, None) for setting in ("json_path", "key"))
+    key = key or (None if path else own_key)
     looks_like_json = any(text.lstrip().startswith(("[", "{")) for text in texts)
     guess: Format = "json" if path or key or looks_like_json else "lines"
     kind: Format = getattr(spec, "format", None) or guess
@@ -163,14 +181,23 @@ def _text(value: object) -> str:
 
 async def load(run: JobRun, name: str, stored: Document, *, fresh: bool) -> str | None:
     """Give the run its list. Returns the list as text, unless the job does one item at a time."""
-    from tiercron.runs.formats import as_text
-
     job, caller = run.job, run.caller
     found = run.items.lists[name] = ItemList(stored)
     if job.inputs[name].only_new and run.row and not caller.trial and not fresh:
         keys = await asyncio.to_thread(found.keys)
         done = await run.runtime.store.read(items.done_by_others, job.name, name, keys, run.row.id)
         found.dropped = {number for number, key in enumerate(keys, 1) if key in done}
+    _say_what_is_left_out(run, name, found, stored)
+    _take_marks(run, name, found, stored.get("marking"))
+    if name == job.for_each:
+        return None
+    text, masked = await as_one_text(run, name, _readable(run, name, found))
+    redacting.note(run, masked, f"input {name}")
+    return text
+
+
+def _say_what_is_left_out(run: JobRun, name: str, found: ItemList, stored: Document) -> None:
+    job = run.job
     if found.left:
         later = "left for later runs" if job.inputs[name].only_new else "left out"
         limit = "`--limit`" if run.items.limit else "`max_items`"
@@ -179,47 +206,58 @@ async def load(run: JobRun, name: str, stored: Document, *, fresh: bool) -> str 
         gone = f"three runs failed with them, and input {name} no longer lists them"
         run.notices.append(f"{count_of(given_up)} given up: {gone}")
     if found.set_aside:
-        see = f"see `tiercron items {job.name}`"
-        run.notes.append(f"{count_of(found.set_aside)} set aside after three failures; {see}")
+        run.notes.append(f"{count_of(found.set_aside)} set aside; see `tiercron items {job.name}`")
     if found.size and (repeats := stored.get("repeats")):
         some, count = ("item", "counts") if repeats == 1 else ("items", "count")
         fix = "" if found.format == "lines" else "; give it a `key` to tell them apart"
         run.notes.append(f"{repeats:,} repeated {some} of input {name} {count} once{fix}")
-    if found.size and caller.scan and (marking := stored.get("marking")):
-        around = f"{marking} stands around the items of input {name}"
-        caller.sensitive_reason = caller.sensitive_reason or around
-    if name == job.for_each:
-        return None
-    secret = next((what for number, what in found.redacted.items() if number <= found.size), None)
-    if caller.scan and not job.redacts and secret:
-        caller.sensitive_reason = caller.sensitive_reason or f"{secret} was in input {name}"
-    caller.sensitive_reason = caller.sensitive_reason or next(iter(found.inherited.values()), None)
-    listed = [found[number] for number in found.numbers()]
-    readable = [item for item in listed if not item.fault]
-    faults = [(item.key, item.fault) for item in listed if item.fault]
-    if job.inputs[name].only_new:
+
+
+def _take_marks(run: JobRun, name: str, found: ItemList, marking: str | None) -> None:
+    """Mark the run by what stands around the items and, if they go in one call, by their marks."""
+    caller, reasons = run.caller, []
+    if found.size and caller.scan and marking:
+        reasons.append(f"{marking} stands around the items of input {name}")
+    if name != run.job.for_each:
+        secret = next((what for n, what in found.redacted.items() if n <= found.size), None)
+        if caller.scan and not run.job.redacts and secret:
+            reasons.append(f"{secret} was in input {name}")
+        reasons += found.inherited.values()
+    caller.sensitive_reason = caller.sensitive_reason or next(iter(reasons), None)
+
+
+def _readable(run: JobRun, name: str, found: ItemList) -> list[int]:
+    """The items that can be read. They are done if the run ends well, and the rest have failed."""
+    listed = {number: found[number] for number in found.numbers()}
+    readable = [number for number, item in listed.items() if not item.fault]
+    faults = [(item.key, item.fault) for item in listed.values() if item.fault]
+    if run.job.inputs[name].only_new:
         failed = [ItemFailure(key, ItemStatus.FAILED, printable(why)) for key, why in faults]
-        run.items.outcomes.append(ItemOutcomes(name, [item.key for item in readable], failed))
+        run.items.outcomes.append(ItemOutcomes(name, [listed[n].key for n in readable], failed))
     if faults and not readable:
         raise Failed(f"input {name}: {faults[0][1]}", quotes=(faults[0][1],))
     if faults:
         unread = f"{count_of(len(faults))} left out of input {name} as unreadable"
         run.items.shortfall = Failed(f"{unread}: {faults[0][1]}", quotes=(faults[0][1],))
         run.notices.append(unread)
-    values, masked = [item.value for item in readable], 0
-    if job.redacts:
-        each = [await redacting.masked_item(run, found, number) for number in found.numbers()]
-        values = [item.value for item, _ in each if not item.fault]
-        masked = sum(count for _, count in each)
+    return readable
+
+
+async def as_one_text(run: JobRun, name: str, numbers: Sequence[int]) -> tuple[str, int]:
+    """These items of a list, masked and scanned, and how many findings were replaced."""
+    from tiercron.runs.formats import as_text
+
+    found = run.items.lists[name]
+    each = [await redacting.masked_item(run, found, number) for number in numbers]
+    values, masked = [item.value for item, _ in each], sum(count for _, count in each)
     text = await asyncio.to_thread(as_text, values, found.format)
     # As JSON, a marking no longer stands on a line of its own.
     flat = await asyncio.to_thread(flatten, values)
     if all(isinstance(value, str) for value in values):  # A private key takes many lines.
         text, more = await redacting.masked_text(run, text)
         flat, masked = text if more else flat, masked + more
-    await run.gateway.inspect(caller, flat, job.agent, f"input {name}")
-    redacting.note(run, masked, f"input {name}")
-    return text
+    await run.gateway.inspect(run.caller, flat, run.job.agent, f"input {name}")
+    return text, masked
 
 
 def count_of(items: int) -> str:

@@ -41,8 +41,8 @@ def build_call(run: JobRun) -> Call:
     return Call(request, run.plan.usual.chain, job.timeout, job.agent, check=check)
 
 
-async def output(run: JobRun, digest: str) -> Document:
-    result = await run.model_step(OUTPUT, digest, partial(_answer, run))
+async def output(run: JobRun, digest: str, key: str = OUTPUT) -> Document:
+    result = await run.model_step(key, digest, partial(_answer, run))
     run.notes += result.get("notes", [])
     return (
         result if run.job.json_schema is None else result | {"text": strip_fences(result["text"])}

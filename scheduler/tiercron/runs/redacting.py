@@ -1,6 +1,7 @@
 """`sensitive: redact` for a run's inputs and items."""
 
 import asyncio
+import pickle
 from dataclasses import replace
 from typing import Any
 
@@ -25,14 +26,16 @@ async def masked_item(run: JobRun, listed: ItemList, number: int) -> tuple[Item,
     item, patterns = listed[number], run.caller.patterns
     if not run.job.redacts:
         return item, 0
-    await run.gateway.pools.keyring.learn_secrets()
-    flat = flatten(item.value)
     # The home's own secrets were taken out before the list was stored.
     count = str(item.value).count(REDACTED) if number in listed.redacted else 0
-    if await scan(flat, patterns) or await scan(item.key, patterns):
-        item, more = await asyncio.to_thread(_mask_item, item, number, patterns)
-        count += more
-    return item, count
+    if number not in listed.masked:
+        await run.gateway.pools.keyring.learn_secrets()
+        masked = b""
+        if await scan(flatten(item.value), patterns) or await scan(item.key, patterns):
+            masked = pickle.dumps(await asyncio.to_thread(_mask_item, item, number, patterns))
+        listed.masked[number] = masked
+    item, more = pickle.loads(listed.masked[number]) if listed.masked[number] else (item, 0)
+    return item, count + more
 
 
 def note(run: JobRun, count: int, where: str) -> None:

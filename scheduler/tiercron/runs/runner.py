@@ -54,7 +54,14 @@ async def live(run: JobRun, force: bool) -> Delivery:
     if job.for_each:
         return await EachItem(run).deliver()
     digest = digest_of(run.digest or run.prepared.recipe, run.previous)
-    run.output = await (programs if job.prompt is None else prompt).output(run, digest)
+    try:
+        run.output = await (programs if job.prompt is None else prompt).output(run, digest)
+    except Failed as error:
+        if job.prompt is None or not run.items.lists:
+            raise
+        from tiercron.runs.refused_items import output_without_them
+
+        run.output = await output_without_them(run, digest, error)
     await run.gateway.inspect(run.caller, run.output["text"], job.agent, "the output")
     wanted = job.deliver or job.deliver_if or job.approve or job.title
     return await delivery.prepare(run) if wanted else Delivery()

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, case, delete, func, select, te
 from tiercron.core.errors import UsageError
 from tiercron.core.outcomes import ItemStatus, StepStatus
 from tiercron.store.sql import chunks, rows, upsert
-from tiercron.store.tables import ItemState, items, jobs, missing_sources, runs, steps
+from tiercron.store.tables import ItemState, Run, items, jobs, missing_sources, runs, steps
 
 MOST_TRIES = 3
 SET_ASIDE = "set-aside"
@@ -26,6 +26,8 @@ class ItemFailure:
     reason: str
     counts: bool = True
     """False if the fault seems to be the job's, so that the item is not set aside for it."""
+    for_good: bool = False
+    """It is set aside at once, since another try would hold up other items."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,14 @@ def last_list(conn: Connection, job: str, key: str) -> Any:
     return conn.execute(query.order_by(runs.c.id.desc()).limit(1)).first()
 
 
+def undelivered_before(conn: Connection, run: Run) -> int | None:
+    """The job's run before this one, if it has steps and was stopped before it counted items."""
+    earlier = runs.c.job == run.job, runs.c.id < run.id, ~runs.c.trial, runs.c.started_at > 0
+    query = select(runs.c.id, runs.c.items_ok, runs.c.has_steps).where(*earlier)
+    last = conn.execute(query.order_by(runs.c.slot.desc()).limit(1)).first()
+    return last.id if last and last.items_ok is None and last.has_steps else None
+
+
 def note_listing(
     conn: Connection, job: str, name: str, gone: Sequence[str], back: Sequence[str], now: float
 ) -> None:
@@ -122,6 +132,7 @@ def record(
                 continue
             tries = state.tries if state and state.recipe == recipe else 0
             tries += failure.counts and not (state and state.run_id == run_id and tries)
+            tries = MOST_TRIES if failure.for_good else tries
             about = {"key": failure.key, "status": failure.status.value, "reason": failure.reason}
             values.append(row | about | {"tries": tries, "recipe": recipe})
         upsert(conn, items, values)

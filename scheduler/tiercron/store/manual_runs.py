@@ -97,6 +97,9 @@ def retry(
         )
     if run.trigger == Trigger.REPLAY and job.input_names and not run.has_steps:
         raise UsageError(f"run {run_id} is a replay whose inputs are no longer kept; replay again")
+    if run.status == Status.PARTIAL and run.items_ok is None and not fresh:
+        fix = "`--fresh` reads its inputs again"
+        raise UsageError(f"run {run_id} has delivered its one answer already; {fix}")
     remembers = job.for_each and job.inputs[job.for_each].only_new
     if run.status == Status.PARTIAL and not (run.has_steps or fresh or remembers):
         fix = "`--fresh` does and delivers every item again"

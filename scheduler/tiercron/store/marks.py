@@ -49,6 +49,11 @@ def mark_jobs(conn: Connection, names: Collection[str], readers: Collection[Read
     upsert(conn, jobs, [{"name": name, "sensitive": name in names} for name in changed])
 
 
+def from_a_job_file(mark: str | None) -> bool:
+    """Whether the mark comes from `sensitive: true`, so that no scan would find it again."""
+    return mark == SAYS_SO or (mark or "").startswith(READS)
+
+
 def as_given(job: Job, step: NewStep) -> NewStep:
     """An input that a run starts with is marked as one that it reads would be."""
     return replace(step, sensitive_reason=SAYS_SO) if job.sensitive else step

@@ -1,0 +1,99 @@
+"""A digest that a provider refuses because of some of its entries."""
+
+import pytest
+
+from tests.runs.test_items import CARD, asked
+from tests.runs.test_retry import Hand
+from tests.support.night import run_now, virtual
+from tiercron.core.errors import UsageError
+from tiercron.drill.simulator import Response
+from tiercron.runs.refused_items import MOST_CALLS
+
+INVALID = {"message": "Invalid input.", "type": "invalid_request_error"}
+POLICY = {"message": "Rejected by our safety system.", "code": "content_policy_violation"}
+
+
+def digest(night, refuses=lambda text: "poison" in text, error=INVALID, **fields):
+    night.sim.answer(lambda got: Response({"error": error}, 400) if refuses(got.text) else got.text)
+    inputs = {"news": {"file": "news.rss", "only_new": True}}
+    night.job(**{"inputs": inputs, "prompt": "{{ inputs.news }}", "deliver": "ops"} | fields)
+
+
+def feed(night, *titles):
+    entries = "".join(
+        f"<item><guid isPermaLink='false'>{t}</guid><title>{t}</title></item>" for t in titles
+    )
+    night.write("news.rss", f'<rss version="2.0"><channel>{entries}</channel></rss>')
+
+
+def delivered(night):
+    words = (word for m in night.messages if m.title == "job" for word in m.body.split())
+    return sorted(word for word in words if word.startswith("entry"))
+
+
+def entries(count):
+    return [f"entry{number:03}" for number in range(count)]
+
+
+@pytest.mark.parametrize("error", [INVALID, POLICY])
+@virtual
+async def test_the_refused_entry_is_set_aside_and_the_rest_go_out_that_night(night, error):
+    digest(night, error=error)
+    feed(night, *entries(40)[:13], "poison", *entries(40)[13:])
+    async with night.engine() as engine:
+        assert (await run_now(engine)).status == "partial"
+        paid = [text for text in asked(night) if "poison" not in text]
+        assert len(paid) <= 8 and all("".join(paid).count(entry) == 2 for entry in entries(40))
+        with pytest.raises(UsageError, match="delivered its one answer"):
+            await Hand(engine).retry(1)
+    (alert,) = (message for message in night.messages if message.title != "job")
+    assert '1 item is set aside as refused by the model: "poison"' in alert.body
+    before = len(asked(night))
+    feed(night, "poison", *entries(41))
+    async with night.engine() as engine:
+        assert (await run_now(engine)).status == "ok"
+    assert delivered(night) == entries(41) and len(asked(night)) == before + 1
+
+
+@pytest.mark.parametrize("fault", ["many bad entries", "too many together"])
+@virtual
+async def test_a_run_makes_few_calls_and_later_runs_take_what_it_left(night, fault):
+    if fault == "many bad entries":
+        digest(night)
+        feed(night, *(t for n, entry in enumerate(entries(16)) for t in (f"poison{n}", entry)))
+    else:
+        digest(night, lambda text: text.count("entry") > 4)
+        feed(night, *entries(16))
+    async with night.engine() as engine:
+        for _ in range(5):
+            before = len(asked(night))
+            await run_now(engine)
+            assert len(asked(night)) - before <= MOST_CALLS + 3
+            feed(night)
+    assert delivered(night) == entries(16)
+
+
+@virtual
+async def test_a_fault_of_the_job_blames_no_entry_and_loses_none(night):
+    digest(night, lambda text: True)
+    feed(night, *entries(3))
+    async with night.engine() as engine:
+        for _ in range(5):
+            assert (await run_now(engine)).status == "failed"
+            feed(night)
+        assert len(asked(night)) == 10
+        digest(night)
+        assert (await run_now(engine)).status == "ok"
+    assert delivered(night) == entries(3)
+
+
+@virtual
+async def test_of_a_blocked_feed_only_the_sensitive_entry_is_given_up(night):
+    digest(night)
+    feed(night, f"card {CARD}", *entries(3))
+    async with night.engine() as engine:
+        for _ in range(3):
+            assert (await run_now(engine)).status == "blocked"
+            feed(night)
+        assert "1 item is given up" in (await run_now(engine)).reason
+    assert delivered(night) == entries(3) and CARD not in "".join(asked(night))
