@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from tiercron.core.messages import Usage
     from tiercron.engine.library import LLM
     from tiercron.llm.results import Audit, PluginLlmTrustError, Result, StructuredResult
-    from tiercron.runs.plugins.child import PluginContext
+    from tiercron.runs.plugins.context import PluginContext
 
 __all__ = [
     "LLM",
@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 # Lightest first.
-_MODULES = ("core.errors", "llm.results", "runs.plugins.child", "engine.library")
+_MODULES = ("core.errors", "llm.results", "runs.plugins.context", "engine.library")
 
 
 def __getattr__(name: str) -> object:

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.calls import LAB, MAIN, OTHER, PRIVATE, gateway_with, hops, provider
-from tiercron import Blocked, Failed, PluginLlmTrustError
+from tiercron import Blocked, Failed, NotNow, PluginLlmTrustError
 from tiercron.drill.simulator import ANSWER, Response
 from tiercron.failover.call import Caller
 from tiercron.llm.auxiliary import Bounds
-from tiercron.runs.plugins import listing
+from tiercron.runs.plugins import listing, process
 from tiercron.runs.plugins.host import list_commands, run_plugin
 
 __all__ = ["gateway_with", "provider"]
@@ -126,7 +126,8 @@ async def test_failures(gateway_with, provider, folder, body, kind, words):
     write(folder, body)
     with pytest.raises(Failed, match=words) as caught:
         await run(await gateway_with(), timeout=2 if "2s" in words else 60)
-    assert kind is (Blocked if isinstance(caught.value, Blocked) else type(caught.value))
+    kinds = Blocked, PluginLlmTrustError, NotNow, Failed
+    assert kind is next(each for each in kinds if isinstance(caught.value, each))
 
 
 async def test_errors_can_be_caught_and_calls_cancelled(gateway_with, provider, folder):
@@ -181,17 +182,17 @@ async def test_broken_plugins_harm_no_other(gateway_with, folder, monkeypatch):
     }.items():
         (folder / f"{name}.py").write_text(source)
     gateway = await gateway_with()
-    monkeypatch.setattr(listing, "LOAD_TIMEOUT", 600)
+    monkeypatch.setattr(process, "LOAD_TIMEOUT", 600)
     assert (await run(gateway)).output == "fine"
     assert (await run(gateway, "xy")).output == "TEXT"
     with pytest.raises(Failed, match="no module named no_such_library"):
         await run(gateway, "lost")
-    monkeypatch.setattr(listing, "LOAD_TIMEOUT", 2)
+    monkeypatch.setattr(process, "LOAD_TIMEOUT", 2)
     found = await list_commands(gateway.home)
     assert set(found.commands) == {"go", "xy"}
-    assert "did not load within 2s" in found.errors["a-hang"]
-    assert "no register(ctx)" in found.errors["empty"]
-    assert "typo.py, line 2: SyntaxError" in found.errors["typo"]
+    assert "did not load within 2s" in found.errors["plugins/a-hang.py"]
+    assert "no register(ctx)" in found.errors["plugins/empty.py"]
+    assert "typo.py, line 2: SyntaxError" in found.errors["plugins/typo.py"]
 
 
 async def test_a_listing_follows_edits_and_refuses_a_clash(gateway_with, folder, tmp_path):
@@ -202,6 +203,6 @@ async def test_a_listing_follows_edits_and_refuses_a_clash(gateway_with, folder,
     assert await list_commands(gateway.home) == await list_commands(gateway.home)
     assert (tmp_path / "loads").read_text() == "xx"
     (folder / "b.py").write_text(source)
-    assert "both register go" in (await list_commands(gateway.home)).errors["b"]
+    assert "both register go" in (await list_commands(gateway.home)).errors["plugins/b.py"]
     with pytest.raises(Failed, match="both register go"):
         await run(gateway)

@@ -99,7 +99,7 @@ def examine(root: Path) -> Report:
 
     if any(job.skills for job in jobs.values()):
         _check_skills(watcher, report)
-    if (root / "plugins").is_dir() or any(job.plugin for job in jobs.values()):
+    if (root / "plugins").is_dir() or any(map(_uses_plugins, jobs.values())):
         asyncio.run(_check_plugins(home, watcher, report))
     report.warnings += _ignored_files(root, watcher.documents.values())
     for found in report.errors, report.warnings:
@@ -249,8 +249,13 @@ def _check_skills(watcher: Watcher, report: Report) -> None:
             report.add(watcher.documents[name], _Note(*fault, fatal and job.enabled))
 
 
+def _uses_plugins(job: Job) -> bool:
+    return bool(job.plugin or job.hooks or (job.tools and job.tools.plugins))
+
+
 async def _check_plugins(home: Home, watcher: Watcher, report: Report) -> None:
     from tiercron.runs.plugins.listing import list_commands, owner
+    from tiercron.runs.tools.plugins import faults
 
     for name, job in watcher.catalog.jobs.items():
         if job.plugin:
@@ -259,8 +264,13 @@ async def _check_plugins(home: Home, watcher: Watcher, report: Report) -> None:
                 await owner(home, job.plugin, job.env)
             except Failed as error:
                 report.add(watcher.documents[name], _Note(("plugin",), str(error), job.enabled))
-    for plugin, why in (await list_commands(home)).errors.items():
-        report.errors.append(Problem(f"plugins/{plugin}.py", None, why))
+        async for fault, fatal in faults(home, job):
+            report.add(watcher.documents[name], _Note(*fault, fatal and job.enabled))
+    listing = await list_commands(home)
+    report.errors += [Problem(plugin, None, why) for plugin, why in listing.errors.items()]
+    for plugin, ignored in listing.ignored.items():
+        why = f"it loads, but tiercron never calls what it gives to {', '.join(ignored)}"
+        report.warnings.append(Problem(plugin, None, why))
 
 
 def _ignored_files(root: Path, documents: Iterable[Document]) -> Iterator[Problem]:

@@ -1,7 +1,5 @@
 """The output of a job that runs a command or a plugin. It acts, so it is not repeatable."""
 
-from collections import Counter
-from dataclasses import replace
 from functools import partial
 
 from tiercron.core.errors import Failed
@@ -9,12 +7,11 @@ from tiercron.core.outcomes import OUTPUT, StepKind
 from tiercron.core.process import command_output
 from tiercron.core.redaction import redact
 from tiercron.core.text import decode
-from tiercron.failover.call import Answer, Call
 from tiercron.llm.blocks import labelled
 from tiercron.runs import inputs, templates
-from tiercron.runs.job_run import JobRun, answer_document, request_digest
+from tiercron.runs.job_run import JobRun, answer_document
 from tiercron.runs.sources import Read
-from tiercron.runs.steps import StepNotes, digest_of
+from tiercron.runs.steps import StepNotes
 from tiercron.store.blobs import Document
 
 
@@ -58,31 +55,22 @@ async def _command(run: JobRun, command: str, notes: StepNotes) -> Document:
 
 
 async def _plugin(run: JobRun, notes: StepNotes) -> Document:
-    from tiercron.runs.plugins.host import run_plugin
+    from tiercron.runs.plugins.host import pinned_chain, run_plugin, sent_as_steps
 
-    job, plan, seen = run.job, run.plan, Counter[str]()
+    job, plan = run.job, run.plan
     args = templates.build_prompt(job.args, run.variables()).strip()
     notes.request = {"plugin": job.plugin, "args": args}
-
-    async def send(call: Call) -> Answer:
-        # Named by what it asks, since calls made at once come in any order.
-        name = digest_of(request_digest(call.request), call.chain[:1])[:8]
-        seen[name] += 1
-        key = f"{OUTPUT}/call/{name}" + (f"/{seen[name]}" if seen[name] > 1 else "")
-        return await run.ask(key, replace(call, history=run.caller.history))
-
     if run.row:
         run.caller.wait_until = run.caller.wait_until or run.row.deadline
-    pinned = job.model or job.tier or job.fallback is not None
     result = await run_plugin(
         run.gateway,
         run.caller,
         plan.bounds,
         job.plugin or "",
         args,
-        chain=(plan.bounds.chain or plan.usual.chain) if pinned else None,
+        chain=pinned_chain(run),
         env=job.env,
         timeout=job.timeout,
-        send=send,
+        send=sent_as_steps(run, OUTPUT),
     )
     return (answer_document(result.answer) if result.answer else {}) | {"text": result.output}

@@ -1,18 +1,20 @@
-"""Which plugin has which command. Only a child process ever imports a plugin to find out."""
+"""Which plugin has which command, tool or hook. Only a child process ever imports a plugin."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 
 from tiercron.config.home import Home
-from tiercron.core.clock import span
+from tiercron.config.problems import suggest
 from tiercron.core.errors import Failed
-from tiercron.runs.plugins.link import start
+from tiercron.runs.plugins.layout import Plugin, plugins_of
+from tiercron.runs.plugins.process import PluginProcess, Registered
 
-LOAD_TIMEOUT = 15.0
+Load = Callable[[Plugin], Awaitable[Registered | Failed]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +28,9 @@ class Command:
 class CommandList:
     commands: Mapping[str, Command]
     errors: Mapping[str, str]
-    """By plugin id."""
-
-
-@dataclass(frozen=True, slots=True)
-class _File:
-    path: Path
-    stamp: tuple[int, ...]
-    source: bytes
+    """By the plugin's file or folder."""
+    ignored: Mapping[str, list[str]]
+    """What each registers that has no effect here."""
 
 
 class UnknownCommand(Failed):
@@ -42,95 +39,123 @@ class UnknownCommand(Failed):
     exit_code = 2
 
 
-_known: dict[Path, tuple[tuple[int, ...], Mapping[str, Command] | Failed]] = {}
+_Variables = frozenset[tuple[str, str]]
+_known: dict[Path, tuple[object, dict[_Variables, Registered | Failed]]] = {}
 
 
 async def list_commands(home: Home) -> CommandList:
-    files = await asyncio.to_thread(_files, home)
+    plugins = await asyncio.to_thread(plugins_of, home.root)
     commands: dict[str, Command] = {}
+    owners: dict[str, Plugin] = {}
     errors: dict[str, str] = {}
-    loaded = await asyncio.gather(*(_load(home, file, {}, retry=False) for file in files))
-    for file, found in zip(files, loaded, strict=True):
+    ignored: dict[str, list[str]] = {}
+
+    async def load(plugin: Plugin) -> Registered | Failed:
+        # One that loads with some job's variables is not broken.
+        tried = sorted(_loads_of(plugin).values(), key=lambda each: isinstance(each, Failed))
+        return tried[0] if tried else await load_once(home, {}, plugin)
+
+    for plugin, found in zip(plugins, await asyncio.gather(*map(load, plugins)), strict=True):
         if isinstance(found, Failed):
-            errors[file.path.stem] = str(found)
+            errors[plugin.label] = str(found)
             continue
-        for name, command in found.items():
-            if (first := commands.setdefault(name, command)) is not command:
-                errors[command.plugin_id] = _clash(name, first.plugin_id, command.plugin_id)
-    return CommandList(commands, errors)
+        if found.ignored:
+            ignored[plugin.label] = found.ignored
+        for name, about in found.commands.items():
+            commands.setdefault(name, Command(plugin.id, **about))
+            if (first := owners.setdefault(name, plugin)) is not plugin:
+                errors[plugin.label] = clash(name, first, plugin)
+    return CommandList(commands, errors, ignored)
 
 
-async def owner(home: Home, command: str, env: Mapping[str, str]) -> Path:
-    """The plugin that has this command, found without waiting for any that hang."""
-    files = await asyncio.to_thread(_files, home)
-    quoted = [f"{quote}{command}{quote}".encode() for quote in "\"'"]
-    likely = [file for file in files if any(word in file.source for word in quoted)]
-    found: dict[Path, Mapping[str, Command] | Failed] = {}
-
-    async def has_it(file: _File) -> Path | None:
-        commands = found[file.path] = await _load(home, file, env, retry=True)
-        return None if isinstance(commands, Failed) or command not in commands else file.path
-
-    owners = [path for path in await asyncio.gather(*map(has_it, likely)) if path]
+async def owner(home: Home, command: str, env: Mapping[str, str]) -> Plugin:
+    """The plugin that has this command."""
+    plugins = await asyncio.to_thread(plugins_of, home.root)
+    owners, loaded = await search(
+        plugins, command, partial(load_once, home, env), lambda _, has: command in has.commands
+    )
     if len(owners) > 1:
-        raise Failed(_clash(command, owners[0].stem, owners[1].stem))
+        raise Failed(clash(command, *list(owners)[:2]))
     if owners:
-        return owners[0]
-    others = [asyncio.create_task(has_it(file)) for file in files if file not in likely]
-    broken = next((e for file in likely if isinstance(e := found[file.path], Failed)), None)
+        return next(iter(owners))
+    names = sorted(name for has in loaded if not isinstance(has, Failed) for name in has.commands)
+    close = get_close_matches(command, names, n=1)
+    others = f"there are: {', '.join(names)}" if names else "register it in a file in plugins/"
+    hint = f"did you mean {close[0]}?" if close else others
+    raise UnknownCommand(f"no plugin has the command {command}; {hint}{not_loaded(loaded)}")
+
+
+async def search(
+    plugins: Sequence[Plugin], name: str, load: Load, has_it: Callable[[Plugin, Registered], bool]
+) -> tuple[dict[Plugin, Registered], list[Registered | Failed]]:
+    """The plugins that have something of this name, and all that were loaded to find them.
+
+    It does not wait for others that hang. If the likely owner is broken, it raises that error.
+    """
+    likely = [plugin for plugin in plugins if plugin.quotes(name) or name in plugin.names]
+    found: dict[Plugin, Registered | Failed] = {}
+    owners: dict[Plugin, Registered] = {}
+
+    async def look_at(plugin: Plugin) -> None:
+        has = found[plugin] = await load(plugin)
+        if not isinstance(has, Failed) and has_it(plugin, has):
+            owners[plugin] = has
+
+    await asyncio.gather(*map(look_at, likely))
+    broken = next((e for plugin in likely if isinstance(e := found[plugin], Failed)), None)
+    others = [asyncio.create_task(look_at(p)) for p in plugins if not owners and p not in likely]
     try:
         # The name may be computed. If its likely owner is broken, that is the better guess.
         for loading in asyncio.as_completed(others, timeout=2 if broken else None):
             with suppress(TimeoutError):
-                if path := await loading:
-                    return path
+                await loading
+            if owners:
+                break
     finally:
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
-    raise broken or _unknown(command, list(found.values()))
+    if broken and not owners:
+        raise broken
+    return {p: owners[p] for p in plugins if p in owners}, list(found.values())
 
 
-def _clash(command: str, first: str, second: str) -> str:
-    return f"plugins/{first}.py and plugins/{second}.py both register {command}; rename one"
+def named(plugins: Sequence[Plugin], name: str) -> Plugin:
+    """By its id, its folder's name or the name in its manifest. Raises Failed."""
+    wanted = name.removesuffix(".py")
+    found = [p for p in plugins if p.id == wanted] or [p for p in plugins if wanted in p.names]
+    if len(found) > 1:
+        raise Failed(f"{found[0].label} and {found[1].label} are both called {name}; rename one")
+    if not found:
+        hint = suggest(name, (plugin.id for plugin in plugins))
+        raise Failed(f"there is no plugins/{wanted}.py or plugins/{wanted}/plugin.yaml{hint}")
+    return found[0]
 
 
-def _unknown(command: str, loaded: list[Mapping[str, Command] | Failed]) -> Failed:
-    names = sorted(name for each in loaded if not isinstance(each, Failed) for name in each)
-    close = get_close_matches(command, names, n=1)
-    others = f"there are: {', '.join(names)}" if names else "register it in a file in plugins/"
-    hint = f"did you mean {close[0]}?" if close else others
-    errors = "".join(f"; not loaded: {each}" for each in loaded if isinstance(each, Failed))
-    return UnknownCommand(f"no plugin has the command {command}; {hint}{errors}")
+def clash(name: str, first: Plugin, second: Plugin) -> str:
+    return f"{first.label} and {second.label} both register {name}; rename one"
 
 
-def _files(home: Home) -> list[_File]:
-    files = []
-    for path in sorted(home.root.absolute().glob("plugins/[!._]*.py")):
-        stamp, source = (0, 0, 0), b""
-        with suppress(OSError):  # The child will say what is wrong with it.
-            stat = path.stat()
-            stamp = (stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size)
-            source = path.read_bytes() if path.is_file() else b""
-        files.append(_File(path, stamp, source))
-    return files
+def not_loaded(loaded: Sequence[Registered | Failed]) -> str:
+    return "".join(f"; not loaded: {each}" for each in loaded if isinstance(each, Failed))
 
 
-async def _load(
-    home: Home, file: _File, env: Mapping[str, str], *, retry: bool
-) -> Mapping[str, Command] | Failed:
-    known = _known.get(file.path)
-    # A run tries a broken plugin again: a missing library may have been installed since.
-    if known and known[0] == file.stamp and not (retry and isinstance(known[1], Failed)):
-        return known[1]
-    found: Mapping[str, Command] | Failed
-    try:
-        async with asyncio.timeout(LOAD_TIMEOUT), start(home, file.path, env) as link:
-            listed = (await link.receive())["commands"]
-        found = {name: Command(file.path.stem, *about) for name, about in listed.items()}
-    except TimeoutError:
-        found = Failed(f"plugins/{file.path.name} did not load within {span(LOAD_TIMEOUT)}")
-    except Failed as error:
-        found = error
-    _known[file.path] = file.stamp, found
-    return found
+def _loads_of(plugin: Plugin) -> dict[_Variables, Registered | Failed]:
+    if plugin.path not in _known or _known[plugin.path][0] != plugin.stamp:
+        _known[plugin.path] = plugin.stamp, {}
+    return _known[plugin.path][1]
+
+
+async def load_once(home: Home, env: Mapping[str, str], plugin: Plugin) -> Registered | Failed:
+    """What it registers with these variables, remembered until its code changes."""
+    loads, key = _loads_of(plugin), frozenset(env.items())
+    # A broken plugin is tried again: a missing library may have been installed since.
+    if not isinstance(loads.get(key), Registered):
+        process = PluginProcess(home, plugin, env)
+        try:
+            loads[key] = await process.registered()
+        except Failed as error:
+            loads[key] = error
+        finally:
+            await process.close(at_once=True)
+    return loads[key]

@@ -22,6 +22,8 @@ def toolsets(run: JobRun) -> dict[str, Toolset]:
         pass
 
     if tools.plugins:
-        pass
+        from tiercron.runs.tools.plugins import PluginTools
+
+        found["plugins"] = PluginTools(run)
 
     return found

@@ -1,0 +1,1 @@
+"""Stands in for Hermes's package of this name."""
