@@ -23,13 +23,13 @@ def test_wrappings_are_removed(text):
     ids=lambda text: text[:12],
 )
 def test_what_is_not_json(text):
-    assert "not usable JSON" in json_check(None)(text)
+    assert "not usable JSON" in json_check(None)(text).repair
 
 
 def test_a_message_names_the_place():
     schema = {"properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"maximum": 1}}}
     assert json_check(schema)('{"n": 1}') is None
-    assert "$.n: 2 is greater" in json_check(schema)('{"n": 2}')
+    assert "$.n: 2 is greater" in json_check(schema)('{"n": 2}').repair
 
 
 @pytest.mark.parametrize("target", ["http://127.0.0.1:1/a.json", "other.json", "#/$defs/none"])

@@ -40,6 +40,8 @@ _SECTIONS = {
         "pause": ("control", "Stop a job's slots from running."),
         "resume": ("control", "Let a paused job run again."),
         "cancel": ("control", "End a run that is not finished."),
+        "approve": ("confirm", "Agree to the tool call that a run waits with."),
+        "deny": ("confirm", "Refuse that call, and let the run go on."),
         "retry": ("run", "Go on with a run that did not end well."),
         "replay": ("run", "Try today's job file on a run's stored inputs."),
         "backfill": ("run", "Run the past slots that have no ok run."),

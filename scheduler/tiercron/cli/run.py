@@ -91,10 +91,10 @@ def run(
     if dry_run:
         _dry_run(home, job, at, given, force, limit, as_json)
         return
-    done = _in_session(
+    done = in_session(
         home, job, wait, lambda s: s.run(job, at, given, trial=no_deliver), force, limit=limit
     )
-    _report(home, done[0], as_json)
+    report(home, done[0], as_json)
 
 
 @click.command()
@@ -109,7 +109,7 @@ def retry(run_id: int, fresh: bool, wait: float | None, as_json: bool) -> None:
     job = load_job(home, before.job)
     if before.digest and not (before.has_steps or fresh):
         say(f"The inputs of run {run_id} are no longer kept, so they are read again.", err=True)
-    _report(home, _in_session(home, job, wait, lambda s: s.retry(run_id, job, fresh))[0], as_json)
+    report(home, in_session(home, job, wait, lambda s: s.retry(run_id, job, fresh))[0], as_json)
 
 
 @click.command()
@@ -134,7 +134,7 @@ def replay(
         job = job.model_copy(update={"model": home.settings.hop(model), "fallback": ()})
     if tier:
         job = job.model_copy(update={"tier": Tier(tier)} | ({} if model else {"model": None}))
-    (done,) = _in_session(
+    (done,) = in_session(
         home, job, wait, lambda s: s.replay(before, job, only_its_model=bool(model)), force=True
     )
     after = _stored(home, done)
@@ -150,7 +150,7 @@ def replay(
         for line in diff:
             say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
     extra = {"replay_of": run_id, "diff": "\n".join(diff)}
-    _report(home, done, as_json, extra, with_output=after.status not in WITH_OUTPUT)
+    report(home, done, as_json, extra, with_output=after.status not in WITH_OUTPUT)
 
 
 @click.command()
@@ -173,7 +173,7 @@ def backfill(name: str, first: str, last: str, wait: float | None, as_json: bool
         line = f"{number}/{count} {wall(run.slot, zone)}: run {run.id}: {status}"
         say("; ".join(filter(None, (line, run.reason))), colour or None, err=True)
 
-    done = _in_session(home, job, wait, lambda s: s.backfill(job, start, end, show), spin=False)
+    done = in_session(home, job, wait, lambda s: s.backfill(job, start, end, show), spin=False)
     stored = [records.read_run(home, run_id) for run_id in done]
     if as_json:
         print_json([records.whole_run_json(record, home.settings.timezone) for record in stored])
@@ -221,7 +221,7 @@ def _stored(home: Home, run_id: int) -> Run:
         return database.read(runs.get, run_id)
 
 
-def _in_session(
+def in_session(
     home: Home,
     job: Job,
     wait: float | None,
@@ -255,13 +255,14 @@ def _progress_lines() -> Callable[[int, int], None]:
     return progress
 
 
-def _report(
+def report(
     home: Home,
     run_id: int,
     as_json: bool,
     extra: Mapping[str, object] = {},
     *,
     with_output: bool = True,
+    exit_code: int | None = None,
 ) -> None:
     record, zone = records.read_run(home, run_id), home.settings.timezone
     run = record.run
@@ -275,7 +276,7 @@ def _report(
         say("; ".join(filter(None, parts)), colour or None, err=True)
         for line in records.delivery_lines(record, zone):
             say(f"delivery to {line}", err=True)
-    sys.exit(_EXIT_CODES.get(Status(run.status), 1))
+    sys.exit(_EXIT_CODES.get(Status(run.status), 1) if exit_code is None else exit_code)
 
 
 def _dry_run(

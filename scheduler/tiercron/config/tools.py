@@ -28,3 +28,8 @@ class Tools(Model):
     delegate: bool = False
     mcp: dict[str, McpGrant] = {}
     plugins: Many[Text] = ()
+
+    @property
+    def may_act(self) -> bool:
+        writes = self.shell is not None and self.shell.write
+        return writes or bool(self.plugins) or any(g != "read_only" for g in self.mcp.values())

@@ -1,5 +1,9 @@
 """Errors that a user is meant to read. The command line prints them without a traceback."""
 
+from typing import Literal
+
+WaitsFor = Literal["confirm"]
+
 
 class TiercronError(Exception):
     """Something failed; the message says what, and what to do."""
@@ -50,9 +54,18 @@ class Blocked(Failed):
 class NotNow(Failed):
     """It cannot be done now, and may work at `retry_at`. A run waits; a one-off call fails."""
 
-    def __init__(self, reason: str, retry_at: float, *, causes: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self,
+        reason: str,
+        retry_at: float,
+        *,
+        causes: tuple[str, ...] = (),
+        waits_for: WaitsFor | None = None,
+    ) -> None:
         super().__init__(reason, causes=causes)
         self.retry_at = retry_at
+        self.waits_for = waits_for
+        """Set if the wait is as planned, and nothing is down."""
 
 
 def without_quotes(reason: str, error: Failed) -> str:

@@ -118,7 +118,7 @@ class StepKind(StrEnum):
     INPUT = "input"
     MODEL = "model"
     TOOL = "tool"
-    """It acts, as a job's command or plugin does."""
+    """A job's command or plugin, or an agent's tool call."""
 
 
 OUTPUT, APPROVAL = "output", "approval"
@@ -132,6 +132,31 @@ DELIVERED = "delivered"
 
 NOT_DONE = "not_done"
 """The key of the step that lists the first of the items that a run has not done."""
+
+
+OPENING, TURNS = "opening", "turn/"
+"""The key of the step with an agent's first messages and tools, and how its other keys begin.
+
+A turn is `turn/3`, and that turn's first call `turn/3/tool/1-read_file`. A delegate's conversation
+has the same keys under its call's.
+"""
+
+ACTION = "action"
+"""The digest of the step of a tool call that is not read-only."""
+
+
+class CallOutcome(StrEnum):
+    """How an agent's tool call ended."""
+
+    OK = "ok"
+    ERROR = "error"
+    REFUSED = "refused"
+    """A limit, a hook or the approval task stopped it."""
+    DENIED = "denied"
+    """A person stopped it."""
+    NOT_RUN = "not_run"
+    """The run is a trial."""
+    UNKNOWN = "unknown"
 
 
 class StepStatus(StrEnum):

@@ -10,6 +10,19 @@ from tiercron.core.messages import Hop, Part, Request, Usage
 DEFAULT_TIMEOUT = 600
 
 
+@dataclass(frozen=True, slots=True)
+class Unfit:
+    """What is wrong with an answer."""
+
+    reason: str
+    """For people. It quotes nothing of the answer."""
+    repair: str = field(repr=False)
+    """For the model alone."""
+
+
+Check = Callable[[str], Unfit | None]
+
+
 @dataclass(slots=True)
 class CallHistory:
     """What earlier tries of a call have shown. A step that waits stores it, and goes on from it."""
@@ -45,6 +58,8 @@ class Caller:
     """One item of many. Its requests are paced, and leave room for other jobs."""
     history: CallHistory = field(default_factory=CallHistory)
     """For the calls that bring none of their own."""
+    clean: Request | None = None
+    """The last request of a conversation that was found not sensitive. The next begins with it."""
     only_model: str | None = None
     """A model that is not local, and that no other may stand in for: sensitive text is blocked."""
 
@@ -68,7 +83,7 @@ class Call:
     """Use only this key at the first hop."""
     preferred_key: str | None = None
     """The label of a key to use at the first hop while it works, since a cache belongs to it."""
-    check: Callable[[str], str | None] | None = None
+    check: Check | None = None
     """Says what is wrong with an answer. Such an answer gets one repair at the same hop."""
     insist: bool = True
     """After a failed repair: go on to the next hop, or return the answer as it is."""

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from hashlib import sha256
+from itertools import zip_longest
 from typing import TypeVar
 
 from tiercron.alerts.tracker import IncidentTracker
@@ -75,13 +76,14 @@ class Gateway:
         A call that no model may see leaves the caller unmarked, since nothing comes of it.
         """
         sensitive_reason = caller.sensitive_reason
-        for where, text in _outgoing(call.request):
+        for where, text in _outgoing(call.request, caller.clean):
             sensitive_reason = sensitive_reason or await self.why_sensitive(
                 caller, text, call.agent, where
             )
         if not sensitive_reason:
             if not call.chain:
                 raise Failed("there is no model to call; set `model` in tiercron.yaml")
+            caller.clean = call.request if call.request.conversation else None
             return call.chain
         if caller.only_model:
             caller.sensitive_reason = sensitive_reason
@@ -121,7 +123,8 @@ class Gateway:
             try:
                 return await attempt()
             except NotNow as error:
-                if clock() >= until or (only_if_expected and error.retry_at > until):
+                hopeless = only_if_expected and error.retry_at > until
+                if error.waits_for or hopeless or clock() >= until:
                     raise
                 waiting(error)
                 await self.pools.wait(min(error.retry_at, until), returns)
@@ -195,8 +198,15 @@ class Gateway:
         return await HopCall(self.pools, self.logins, sender, incidents, search).ask()
 
 
-def _outgoing(request: Request) -> Iterator[tuple[str, str]]:
-    for message in request.messages:
+def _outgoing(request: Request, clean: Request | None) -> Iterator[tuple[str, str]]:
+    """All the request's text, but for what it shares with a `clean` one."""
+    known = clean.messages if clean else ()
+    if not clean or clean.tools is not request.tools:
+        for tool in request.tools:
+            yield f"the tool {tool.name}", f"{tool.description}\n{json.dumps(tool.schema)}"
+    for message, earlier in zip_longest(request.messages, known[: len(request.messages)]):
+        if message is earlier:
+            continue
         where = "the prompt" if message.role == "user" else f"the {message.role} message"
         texts = list(message.texts())
         yield from ((where, text) for text in texts)

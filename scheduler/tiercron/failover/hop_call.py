@@ -12,7 +12,7 @@ from tiercron.core.errors import Blocked, Failed
 from tiercron.core.messages import Message, Reply, ToolCall
 from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
 from tiercron.failover import hop_failures, incident_texts, policy
-from tiercron.failover.call import DEFAULT_TIMEOUT, Caller
+from tiercron.failover.call import DEFAULT_TIMEOUT, Caller, Unfit
 from tiercron.failover.hop_failures import HopFailure, describe
 from tiercron.failover.keys import Key
 from tiercron.failover.logins import Logins
@@ -25,7 +25,6 @@ from tiercron.store.incidents import IncidentEvent
 
 _MOST_FIXES = 6
 _LONGEST_BACKOFF = 60
-_UNFIT = "the answer is not the JSON that was asked for"
 _INTERRUPTED = Failure(
     Outcome.INTERRUPTED, Scope.REQUEST, detail="the run ended first", billed=True
 )
@@ -74,7 +73,7 @@ class HopCall:
         """Set while a bulk job uses this model, also for the calls of other jobs."""
         self._fixes: tuple[ParameterFix, ...] = ()
         self._renewed: tuple[Key, ...] = ()
-        self._answer_fault: str | None = None
+        self._answer_fault: Unfit | None = None
         """What the call's `check` found wrong with the last answer."""
 
     async def ask(self) -> Reply | HopFailure:
@@ -198,7 +197,8 @@ class HopCall:
         self._answer_fault = call.check(reply.text)
         if self._answer_fault is None:
             return reply
-        unfit = Failure(Outcome.MALFORMED, Scope.REQUEST, 200, detail=_UNFIT, billed=True)
+        why = self._answer_fault.reason
+        unfit = Failure(Outcome.MALFORMED, Scope.REQUEST, 200, detail=why, billed=True)
         return replace(unfit, usage=reply.usage, text=reply.text, service_tier=reply.service_tier)
 
     def _heal(self, out: Outgoing, key: Key) -> None:
@@ -233,8 +233,7 @@ class HopCall:
         """Change the request if that may cure the failure, and say whether it was changed."""
         fault, self._answer_fault = self._answer_fault, None
         if fault and self._request is self._call.request:
-            repair = f"{fault}\nAnswer again, with the JSON alone."
-            turn = Message("assistant", (failure.text,)), Message("user", (repair,))
+            turn = Message("assistant", (failure.text,)), Message("user", (fault.repair,))
             self._request = replace(self._request, messages=self._request.messages + turn)
             return True
         if policy.blames_key(failure):

@@ -11,7 +11,7 @@ from tiercron.core.messages import Hop, Image, JsonFormat, Message, Request
 from tiercron.core.outcomes import APPROVAL
 from tiercron.core.tokens import likely_tokens
 from tiercron.core.workers import for_each
-from tiercron.failover.call import Answer, Call, Caller, TooLong
+from tiercron.failover.call import Answer, Call, Caller, Check, TooLong
 from tiercron.failover.gateway import Gateway
 from tiercron.llm.blocks import labelled
 from tiercron.llm.structured import json_check, parse
@@ -128,11 +128,11 @@ class SideTasks:
             )
         return tuple(dict.fromkeys(parse(answer)["skills"]))[:_MOST_SKILLS]
 
-    async def approve(self, text: str, criterion: str) -> bool:
+    async def approve(self, text: str, criterion: str, key: str = APPROVAL) -> bool:
         instruction = f"Approve this text only if it clearly meets this condition: {criterion}"
         check = json_check(_VERDICT)
         request = _about(instruction, text, JsonFormat(_VERDICT, "verdict"))
-        answer = await self._call("approval", APPROVAL, request, check)
+        answer = await self._call("approval", key, request, check)
         return check(answer) is None and parse(answer)["approved"] is True
 
     def _chain(self, task: str) -> tuple[Hop, ...]:
@@ -149,7 +149,7 @@ class SideTasks:
         task: str,
         key: str,
         request: Request,
-        check: Callable[[str], str | None] | None = None,
+        check: Check | None = None,
     ) -> str:
         timeout = task_settings(self._settings, task).timeout
         call = Call(

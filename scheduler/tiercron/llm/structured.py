@@ -8,11 +8,15 @@ from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from tiercron.failover.call import Check, Unfit
+
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 _FENCE = re.compile(r"```[\w-]*+[ \t]*+\r?$", re.MULTILINE)
 _ONE_LINE = re.compile(r"```(?:json)?(.*)```", re.IGNORECASE)
+_UNFIT = "the answer is not the JSON that was asked for"
+_AGAIN = "Answer again, with the JSON alone."
 _MOST_ERRORS = 5
 _ERROR_LENGTH = 300
 
@@ -43,25 +47,32 @@ def parse(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-def json_check(schema: Mapping[str, Any] | None) -> Callable[[str], str | None]:
-    """A `Call.check`. Its message quotes the answer, so it is for the model alone.
+def json_check(schema: Mapping[str, Any] | None) -> Check:
+    """Raises ValueError if the schema is invalid, or refers to anything outside itself."""
+    faults_of = schema_check(schema)
 
-    Raises ValueError if the schema is invalid, or refers to anything outside itself.
-    """
-    validator = None if schema is None else _validator(json.dumps(schema))
-
-    def check(text: str) -> str | None:
+    def check(text: str) -> Unfit | None:
         try:
-            value = parse(text)
-            errors = list(islice(validator.iter_errors(value), _MOST_ERRORS)) if validator else []
-        except (ValueError, RecursionError, OverflowError) as error:
-            return f"The answer is not usable JSON: {error}. Reply with the JSON alone."
-        if not errors:
-            return None
-        faults = "\n".join(f"{e.json_path}: {e.message[-_ERROR_LENGTH:]}" for e in errors)
-        return f"The JSON breaks the schema:\n{faults}\nReply with the corrected JSON alone."
+            faults = faults_of(parse(text))
+        except ValueError as error:
+            return Unfit(_UNFIT, f"The answer is not usable JSON: {error}.\n{_AGAIN}")
+        return Unfit(_UNFIT, f"The JSON breaks the schema:\n{faults}\n{_AGAIN}") if faults else None
 
     return check
+
+
+def schema_check(schema: Mapping[str, Any] | None) -> Callable[[Any], str]:
+    """Gives a line for each way in which a value breaks the schema. The lines quote the value."""
+    validator = None if schema is None else _validator(json.dumps(schema))
+
+    def faults_of(value: Any) -> str:
+        try:
+            errors = list(islice(validator.iter_errors(value), _MOST_ERRORS)) if validator else []
+        except (RecursionError, OverflowError):
+            return "$: it is nested too deeply, or has too large a number"
+        return "\n".join(f"{e.json_path}: {e.message[-_ERROR_LENGTH:]}" for e in errors)
+
+    return faults_of
 
 
 @lru_cache(maxsize=512)

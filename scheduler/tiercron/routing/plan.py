@@ -73,8 +73,8 @@ class Plan:
             "web_extract": any(isinstance(spec, UrlInput) and spec.extract for spec in specs),
             "vision": sightless and any(isinstance(spec, ImageInput) for spec in specs),
             "skills_hub": "auto" in job.skills,
-            "compression": job.overflow == "compress",
-            "approval": job.approve,
+            "compression": job.overflow == "compress" or job.tools,
+            "approval": job.approve or job.approve_tools,
             "title_generation": job.title == "auto",
         }
         return [task for task, on in wanted.items() if on]

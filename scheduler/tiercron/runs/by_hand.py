@@ -9,7 +9,7 @@ from pathlib import Path
 from tiercron.config.catalog import read_followers
 from tiercron.config.job import FileInput, ImageInput, Input, Job
 from tiercron.core.errors import Failed, UsageError
-from tiercron.core.outcomes import LOST, WITH_OUTPUT, StepKind, Trigger
+from tiercron.core.outcomes import LOST, WITH_OUTPUT, Status, StepKind, Trigger
 from tiercron.engine.assembly import Engine
 from tiercron.runs import inputs, list_inputs
 from tiercron.runs.job_run import JobRun
@@ -22,6 +22,7 @@ from tiercron.store.tables import Run
 
 _MOST_SLOTS = 10_000
 _MOST_FAILURES = 5
+_NOT_FILLED = (*LOST, Status.WAITING)
 
 
 async def read_given(
@@ -111,6 +112,13 @@ class Session:
         how = replace(self._how, force=begun or row.trigger == Trigger.REPLAY)
         return await self._perform(row, job, how)
 
+    async def go_on(self, run_id: int, job: Job) -> list[int]:
+        """For a run that a person has let go on. It is left to the daemon, if there is one."""
+        if not self._runs_followers or job.runs_on:
+            return []
+        row = await self._runtime.store.write(manual_runs.take, run_id, job, *self._me)
+        return (await self._perform(row, job, self._how))[:1] if row else []
+
     async def replay(self, source: Run, job: Job, *, only_its_model: bool = False) -> list[int]:
         row = await self._runtime.store.write(manual_runs.replay, source, job, *self._me)
         stored = {step.key for step in await self._runtime.store.read(steps.of_run, row.id)}
@@ -152,7 +160,7 @@ class Session:
             if ended and slot not in done:
                 show(number, count, ended[0])
             if ended:
-                failures = failures + 1 if any(run.status in LOST for run in ended) else 0
+                failures = failures + 1 if any(run.status in _NOT_FILLED for run in ended) else 0
             ids += ran + left_alone
         return ids
 

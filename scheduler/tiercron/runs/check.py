@@ -160,7 +160,7 @@ def _job_notes(catalog: Catalog, job: Job, keyed: frozenset[str]) -> Iterator[_N
     if job.webhook and not settings.web:
         why = 'nothing listens for it; add `web: {listen: "127.0.0.1:8642"}` to tiercron.yaml'
         yield _Note(("webhook",), why, False, shared=True)
-    if not faults:
+    if not (faults or job.is_agent):  # An agent is told the date.
         yield from _date_notes(job)
     pins: list[tuple[Place, Hop | None]] = [(("model",), job.model)]
     pins += [(("fallback", index), hop) for index, hop in enumerate(job.fallback or ())]

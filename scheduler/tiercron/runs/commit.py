@@ -1,15 +1,17 @@
 """The transaction that ends a start of a run. All of it is stored together, or none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
 from tiercron.alerts import runs as run_alerts
+from tiercron.alerts.confirmations import questions
 from tiercron.config.job import Job
+from tiercron.config.settings import Settings
 from tiercron.core.outcomes import DELIVERED, WITH_OUTPUT, Status, Trigger
 from tiercron.core.redaction import redact
-from tiercron.store import items, marks, outbox, outputs, runs, steps
+from tiercron.store import confirmations, items, marks, outbox, outputs, runs, steps
 from tiercron.store.items import ItemOutcomes
 from tiercron.store.outbox import NewMessage
 from tiercron.store.runs import RunResult, Stopped
@@ -39,6 +41,8 @@ class Ending:
     recipe: str = ""
     missing: Mapping[str, str] | None = None
     """For a job with optional sources, those that were left out."""
+    unconfirmed: Collection[str] = ()
+    settings: Settings | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,7 @@ def commit(conn: Connection, endings: list[Ending]) -> list[Committed | None]:
 
     real = [(ending, how) for ending, how in ours if not ending.run.trial]
     messages = [_as_posted(conn, e, how, message) for e, how in real for message in e.messages]
+    messages += (message for e, how in real for message in _questions(conn, e, how.result))
     if messages:
         outbox.post(conn, messages, now)
     lines = {e.run.id: e.distinctive_lines for e, _ in real}
@@ -140,6 +145,16 @@ def _remember(conn: Connection, ending: Ending, status: Status) -> dict[str, str
     if for_long:
         run_alerts.report(conn, [run_alerts.sources_missing(run.job, for_long)], ending.at)
     return for_long
+
+
+def _questions(conn: Connection, ending: Ending, result: RunResult) -> list[NewMessage]:
+    if result.status != Status.WAITING:
+        if ending.job and ending.job.tools:
+            confirmations.forget_ended(conn)
+    elif ending.unconfirmed and ending.settings:
+        calls = confirmations.to_ask(conn, ending.run.id, ending.unconfirmed, ending.at)
+        return questions(ending.settings, ending.run, calls)
+    return []
 
 
 def _as_posted(conn: Connection, ending: Ending, how: Stopped, message: NewMessage) -> NewMessage:

@@ -18,13 +18,13 @@ from tiercron.core.items import Item, ItemResult
 from tiercron.core.messages import Image
 from tiercron.core.outcomes import DELIVERED, NOT_DONE, OUTPUT, ItemStatus, StepKind, StepStatus
 from tiercron.llm.structured import parse, strip_fences
-from tiercron.runs import prompt, redacting, templates
+from tiercron.runs import redacting, templates
 from tiercron.runs.delivery import Delivery
 from tiercron.runs.item_delivery import ItemDeliveries
 from tiercron.runs.item_lists import ItemList, flatten
 from tiercron.runs.item_reuse import Answers, item_hash, unused_answers
 from tiercron.runs.item_tally import Fault, Tally, fault_of
-from tiercron.runs.job_run import JobRun
+from tiercron.runs.job_run import JobRun, MakeOutput
 from tiercron.runs.sources import read_image
 from tiercron.runs.steps import ClaimLost, StepNotes, digest_of
 from tiercron.store import items
@@ -72,8 +72,9 @@ def _picture(item: Item) -> Image:
 
 
 class EachItem:
-    def __init__(self, run: JobRun) -> None:
+    def __init__(self, run: JobRun, output: MakeOutput) -> None:
         assert run.row and run.job.for_each
+        self._output = output
         self._run, self._row, self._name = run, run.row, run.job.for_each
         self._listed = run.items.lists[self._name]
         self._remembers = run.job.inputs[self._name].only_new
@@ -122,7 +123,7 @@ class EachItem:
         tally = self._tally
         reason = f"{wait} ({tally.ok:,} of {len(self._listed):,} items are answered)"
         retry_at = min(wait.retry_at, last_moment) if tally.ok else wait.retry_at
-        return NotNow(reason, retry_at, causes=wait.causes)
+        return NotNow(reason, retry_at, causes=wait.causes, waits_for=wait.waits_for)
 
     async def _restore(self) -> None:
         run, store, listed = self._run, self._run.runtime.store, self._listed
@@ -194,7 +195,7 @@ class EachItem:
         try:
             if self._unused:
                 await self._reuse(part, number)
-            result = await prompt.output(part, self._digest)
+            result = await self._output(part, self._digest)
             sensitive = bool(part.caller.sensitive_reason)
             if not tally.ok:  # A wrong template is found before more is paid for.
                 about = part.item["key"], part.item["item"], result["text"]
@@ -205,7 +206,7 @@ class EachItem:
         except ClaimLost:
             raise
         except NotNow as error:
-            self._waits[apart] += 1
+            self._waits[apart] += not error.waits_for
             if not self._wait or error.retry_at < self._wait.retry_at:
                 self._wait = error
         except Failed as error:
@@ -276,6 +277,9 @@ class EachItem:
         run.output = tally.models() | {"text": output.decode()}
         del output
         run.notes += sorted(tally.notes)
+        if tally.troubled:
+            some = f"{tally.troubled:,} of {len(listed):,} items"
+            run.notices.append(f"a tool call did not work for {some} ({tally.first_trouble})")
         if tally.faults:
             run.items.shortfall = self._shortfall()
             run.notices.append(f"{len(tally.faults):,} of {len(listed):,} items are not done")

@@ -65,6 +65,8 @@ class Tally:
         self.earlier: defaultdict[int, dict[str, Step | NewStep]] = defaultdict(dict)
         """The stored steps of the items that are not finished."""
         self.notes: set[str] = set()
+        self.troubled, self.first_trouble = 0, ""
+        """The items whose agent had a tool call that did not work."""
         self._models = Counter[str]()
         self._notable: Document = {}
 
@@ -73,6 +75,9 @@ class Tally:
         self.ok += 1
         self._models[result["model"]] += 1
         self.notes.update(result.get("notes", ()))
+        if troubles := result.get("troubles"):
+            self.troubled += 1
+            self.first_trouble = self.first_trouble or f"item {number}: {troubles[0]}"
         if sensitive:
             self.sensitive.add(number)
         if result["passed"] and "passed" not in self._notable:

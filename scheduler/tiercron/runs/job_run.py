@@ -1,5 +1,6 @@
 """One start of one run: its job, its steps, and what they have given so far."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -13,20 +14,24 @@ from tiercron.core.message_forms import message_to_json
 from tiercron.core.messages import Hop, Image, Request, Usage
 from tiercron.core.outcomes import ITEM_STEPS, StepKind
 from tiercron.core.redaction import redact
+from tiercron.core.spool import LARGE
 from tiercron.failover.call import Answer, Call, Caller, CallHistory
 from tiercron.failover.gateway import Gateway
 from tiercron.llm.auxiliary import SideTasks
+from tiercron.routing.masking import mask
 from tiercron.runs.item_lists import RunItems
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
 from tiercron.runs.steps import StepNotes, Steps
-from tiercron.store import marks
+from tiercron.store import marks, steps
 from tiercron.store.blobs import Document
 from tiercron.store.runtime import Runtime
 from tiercron.store.steps import NewStep
 from tiercron.store.tables import Run, Step
 
 Send = Callable[[Call], Awaitable[Answer]]
+MakeOutput = Callable[["JobRun", str], Awaitable[Document]]
+"""The `output` step of a run or of one item, given a digest of all that it depends on."""
 
 
 class JobName(str):
@@ -82,6 +87,14 @@ class JobRun(Steps):
         """For one item's part of the run, its `item` and `key`."""
         self.closing = AsyncExitStack()
         """Closed when this start of the run ends."""
+        self.unconfirmed: set[str] = set()
+        """The tool calls that it waits for a person to decide on, by their steps' whole keys."""
+        self.before_acting: Callable[[], Awaitable[None]] | None = None
+
+    async def load(self) -> None:
+        await super().load()
+        if self.row and self.row.has_steps and self.job.prompt is not None:
+            self.has_acted = await self.runtime.store.read(steps.has_acted, self.row.id)
 
     def for_item(
         self, number: int, key: str, value: Any, stored: dict[str, Step | NewStep]
@@ -132,7 +145,8 @@ class JobRun(Steps):
             known = history or CallHistory(**stored)
 
             async def send(call: Call) -> Answer:
-                notes.request = _request_document(call.request)
+                if not call.request.conversation:  # Its earlier steps hold that already.
+                    notes.request = request_document(call.request)
                 try:
                     return await self.gateway.call(
                         self.caller, replace(call, step=self.prefix + key, history=known)
@@ -143,6 +157,16 @@ class JobRun(Steps):
             return await ask(send)
 
         return await self.step(key, StepKind.MODEL, work, digest=digest)
+
+    async def vetted(self, text: str, where: str) -> str:
+        """Scan a text that enters the run, and take out what may not be stored or sent."""
+        if self.job.redacts:
+            await self.gateway.pools.keyring.learn_secrets()
+            text, count = await asyncio.to_thread(mask, text, self.caller.patterns)
+            if count and (note := f"sensitive values were replaced in {where}") not in self.notes:
+                self.notes.append(note)
+        await self.gateway.inspect(self.caller, text, self.job.agent, where)
+        return await asyncio.to_thread(redact, text) if len(text) > LARGE else redact(text)
 
     def time(self, instant: float) -> datetime:
         zone = self.job.timezone or self.runtime.home.settings.timezone
@@ -190,7 +214,7 @@ def request_digest(request: Request) -> str:
     return whole.hexdigest()[:32]
 
 
-def _request_document(request: Request) -> Document:
+def request_document(request: Request) -> Document:
     document: Document = {"messages": [message_to_json(message) for message in request.messages]}
     # As text, because the user chooses their keys.
     if request.params:

@@ -11,7 +11,7 @@ from tiercron.routing.plan import Plan, plan_route
 from tiercron.runs import templates
 
 _SHAPES_OUTPUT = {"prompt", "system", "params", "json_schema", "overflow", "command", "plugin"}
-_SHAPES_OUTPUT |= {"args", "tier", "model", "agent"}
+_SHAPES_OUTPUT |= {"args", "tier", "model", "agent", "expect", "tools", "skills", "hooks"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class PreparedJob:
         reads = bool(job.input_names or looks_back_at)
         return cls(
             plan_route(settings, job),
-            _hash(json.dumps(shaping, sort_keys=True))[:16],
+            _hash(json.dumps(shaping, sort_keys=True, default=str))[:16],
             _hash(job.source)[:32],
             looks_back_at,
             reads,

@@ -1,13 +1,14 @@
 """What a job would send, and where, without calling a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
 from tiercron.config.job import Job
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Hop, Usage
+from tiercron.failover.call import Call
 from tiercron.failover.gateway import Gateway
 from tiercron.providers import pricing
 from tiercron.providers.client import preview
@@ -58,7 +59,7 @@ async def dry_run(
     skipped = await inputs.nothing_to_do(run, force=force)
     listed = run.items.lists.get(job.for_each or "")
     parts = [run] if listed is None else await _sample(run, listed)
-    calls = [prompt.build_call(part) for part in parts]
+    calls = await _first_turns(run, parts) if job.is_agent else list(map(prompt.build_call, parts))
     # The request that is shown is one that the job's usual model may see, if there is any.
     part, call = min(
         zip(parts, calls, strict=True), key=lambda p: bool(p[0].caller.sensitive_reason)
@@ -85,6 +86,19 @@ async def dry_run(
         usage,
         None if listed is None else len(listed),
     )
+
+
+async def _first_turns(run: JobRun, parts: list[JobRun]) -> list[Call]:
+    """It lists the job's tools, which starts their servers, and calls none."""
+    from tiercron.runs.agent.agent import Agent
+
+    async with run.closing:
+        agent = Agent(run)
+        calls = [prompt.build_call(part) for part in parts]
+        return [
+            replace(call, request=await agent.first_request(part, call.request))
+            for part, call in zip(parts, calls, strict=True)
+        ]
 
 
 async def _sample(run: JobRun, listed: ItemList) -> list[JobRun]:

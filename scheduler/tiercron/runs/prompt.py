@@ -1,5 +1,7 @@
 """A prompt job: fit its inputs to the model, and make the call."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,10 +12,10 @@ from tiercron.core.messages import Hop, Image, JsonFormat, Message, Request
 from tiercron.core.outcomes import OUTPUT
 from tiercron.core.tokens import likely_tokens
 from tiercron.failover.call import Answer, Call, TooLong, Unanswered
-from tiercron.llm.structured import json_check, strip_fences
 from tiercron.providers import pricing
 from tiercron.routing.side_tasks import blind
 from tiercron.runs import templates
+from tiercron.runs.expectations import answer_check
 from tiercron.runs.job_run import JobRun, Send, answer_document
 from tiercron.store.blobs import Document
 
@@ -31,22 +33,31 @@ def build_call(run: JobRun) -> Call:
     messages = [Message("user", (text, *images))]
     if job.system:
         messages.insert(0, Message("system", (templates.render(job.system, run.variables()),)))
-    wanted, check = None, None
-    if job.json_schema is not None:
-        try:
-            wanted, check = JsonFormat(job.json_schema), json_check(job.json_schema)
-        except ValueError as error:
-            raise Failed(f"json_schema: {error}") from None
+    wanted = None if job.json_schema is None else JsonFormat(job.json_schema)
     request = Request(tuple(messages), job.params, json=wanted)
-    return Call(request, run.plan.usual.chain, job.timeout, job.agent, check=check)
+    return Call(request, run.plan.usual.chain, job.timeout, job.agent, check=answer_check(run))
 
 
 async def output(run: JobRun, digest: str, key: str = OUTPUT) -> Document:
     result = await run.model_step(key, digest, partial(_answer, run))
     run.notes += result.get("notes", [])
-    return (
-        result if run.job.json_schema is None else result | {"text": strip_fences(result["text"])}
-    )
+    return result
+
+
+async def opening(run: JobRun) -> tuple[Request, list[str]]:
+    """An agent's prompt, fitted to its first model with room left to work in; and notes on that."""
+    with _for_this_call(run) as notes:
+        call = build_call(run)
+        first = (await run.gateway.chain_for(run.caller, call))[0]
+        if any(call.request.images()) and blind(run.runtime.home.settings, first):
+            await _describe_images(run)
+            call = build_call(run)
+        if run.job.overflow == "compress":
+            room = await room_at(run, first) or 2 * _FIRST_GUESS
+            if (excess := _size(call) - room // 2) > 0:
+                await _shrink(run, excess)
+                call = build_call(run)
+    return call.request, notes
 
 
 async def extract(run: JobRun) -> None:
@@ -58,10 +69,17 @@ async def extract(run: JobRun) -> None:
 
 
 async def _answer(run: JobRun, send: Send) -> Document:
-    """Inputs are described and compressed for this call alone, since a resumed run skips it."""
-    read, item, notes = run.inputs.copy(), run.item.copy(), []
-    try:
+    with _for_this_call(run) as notes:
         answer = await _ask(run, send)
+    return answer_document(answer) | {"notes": notes}
+
+
+@contextmanager
+def _for_this_call(run: JobRun) -> Iterator[list[str]]:
+    """Inputs are described and compressed for one call alone, since a resumed run skips it."""
+    read, item, notes = run.inputs.copy(), run.item.copy(), list[str]()
+    try:
+        yield notes
         for name, value in read.items():
             if run.inputs[name] is not value:
                 described = f"image {name} was described in words"
@@ -72,7 +90,6 @@ async def _answer(run: JobRun, send: Send) -> Document:
             notes.append("an item was compressed")
     finally:
         run.inputs, run.item = read, item
-    return answer_document(answer) | {"notes": notes}
 
 
 async def _ask(run: JobRun, send: Send) -> Answer:
@@ -107,7 +124,7 @@ async def _fitted(run: JobRun, send: Send, call: Call) -> Answer:
         except TooLong as error:
             error.args = (f"{error}; `overflow: compress` shrinks long inputs",)
             raise
-    room = await _room(run, (await run.gateway.chain_for(run.caller, call))[0])
+    room = await room_at(run, (await run.gateway.chain_for(run.caller, call))[0])
     for left in reversed(range(_MOST_SHRINKS)):
         if room and (excess := _size(call) - room) > 0:
             await _shrink(run, excess)
@@ -121,7 +138,7 @@ async def _fitted(run: JobRun, send: Send, call: Call) -> Answer:
     raise AssertionError("unreachable")
 
 
-async def _room(run: JobRun, hop: Hop) -> int | None:
+async def room_at(run: JobRun, hop: Hop) -> int | None:
     """The tokens of input that the model can take and still answer."""
     settings = run.runtime.home.settings
     await pricing.warm(settings, hop)

@@ -24,11 +24,12 @@ from tiercron.core.outcomes import WITH_OUTPUT, Status, ending_warning
 from tiercron.core.redaction import REDACTED, describe, redact
 from tiercron.engine.assembly import Engine
 from tiercron.failover.call import NoLocalModel
+from tiercron.llm.structured import strip_fences
 from tiercron.runs import delivery, inputs, programs, prompt
 from tiercron.runs.commit import BAD, Committed, Ending, commit
 from tiercron.runs.delivery import Delivery
 from tiercron.runs.each_item import EachItem
-from tiercron.runs.job_run import JobRun
+from tiercron.runs.job_run import JobRun, MakeOutput
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
 from tiercron.runs.steps import digest_of
@@ -48,23 +49,36 @@ async def live(run: JobRun, force: bool) -> Delivery:
     job = run.job
     if run.prepared.reads:
         await inputs.read(run)
-        if why := await inputs.nothing_to_do(run, force=force):
+        # A run that has waited as planned got past `when` before, perhaps with `--force`.
+        begun = run.has_acted or bool(run.row and run.row.waits_for)
+        if why := await inputs.nothing_to_do(run, force=force or begun):
             raise Skipped(why)
         await prompt.extract(run)
+    output = _maker_of_output(run)
     if job.for_each:
-        return await EachItem(run).deliver()
+        return await EachItem(run, output).deliver()
     digest = digest_of(run.digest or run.prepared.recipe, run.previous)
     try:
-        run.output = await (programs if job.prompt is None else prompt).output(run, digest)
+        run.output = await output(run, digest)
     except Failed as error:
-        if job.prompt is None or not run.items.lists:
+        if job.prompt is None or job.is_agent or not run.items.lists:
             raise
         from tiercron.runs.refused_items import output_without_them
 
         run.output = await output_without_them(run, digest, error)
+    if job.json_schema is not None:
+        run.output = run.output | {"text": strip_fences(run.output["text"])}
     await run.gateway.inspect(run.caller, run.output["text"], job.agent, "the output")
     wanted = job.deliver or job.deliver_if or job.approve or job.title
     return await delivery.prepare(run) if wanted else Delivery()
+
+
+def _maker_of_output(run: JobRun) -> MakeOutput:
+    if run.job.is_agent:
+        from tiercron.runs.agent.agent import Agent
+
+        return Agent(run).output
+    return programs.output if run.job.prompt is None else prompt.output
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +175,8 @@ class Runner:
             items.outcomes,
             run.prepared.item_recipe if items.outcomes else "",
             items.missing if any(spec.optional for spec in job.inputs.values()) else None,
+            unconfirmed=run.unconfirmed,
+            settings=settings,
         )
 
     def _prepare(self, job: Job) -> PreparedJob:
@@ -186,9 +202,12 @@ class Runner:
             return _result(row, run, Status.SKIPPED, error), Delivery()
         except NotNow as error:
             # A route may have come back while this run was still on its way here.
-            wake_at = error.retry_at if self._pools.returns == returns else clock()
+            returned = self._pools.returns != returns and not error.waits_for
+            wake_at = clock() if returned else error.retry_at
             result = _result(row, run, Status.WAITING, error)
-            return replace(result, wake_at=wake_at, output=None), Delivery()
+            return replace(
+                result, wake_at=wake_at, output=None, waits_for=error.waits_for
+            ), Delivery()
         except StoreError:
             raise
         except TiercronError as error:
@@ -197,6 +216,8 @@ class Runner:
             failure = Failed("the deadline passed while it ran")
             if run.memory.cut_short:
                 failure = Failed("the deadline passed while it waited for memory for its inputs")
+            elif run.job.is_agent and (acting := run.unfinished_action):
+                failure = Failed(f"the deadline passed during its step `{acting}`")
             elif held := caller.held_by:
                 failure = Failed(f"the deadline passed: {held}", causes=held.causes)
         except Exception as error:
@@ -228,6 +249,8 @@ class Runner:
             hopeless = not by_hand.in_full
             return await run.gateway.keep_trying(attempt, until, waiting, only_if_expected=hopeless)
         except NotNow as error:
+            if error.waits_for:
+                raise
             if run.job.for_each in run.items.lists:
                 run.items.given_up = error
                 return await attempt()

@@ -50,6 +50,8 @@ class Steps:
         self.bytes_stored = 0
         self.prefix = ""
         """What the store has before each of these steps' keys."""
+        self.has_acted = False
+        """An agent had begun an action before this start. What that rested on is not read again."""
         self._results: dict[str, Document] = {}
         self._packer = Packer()
         self._count = self._inputs_weight = 0
@@ -99,14 +101,12 @@ class Steps:
         notes, old = StepNotes(), self.stored.get(key)
         # What has acted is not done again for an edit, unless a person asks for that.
         acted = old and old.kind == kind == StepKind.TOOL and not (self.row and self.row.manual)
-        if old and (acted or old.digest in (None, digest)):
+        if old and (acted or old.digest in (None, digest) or self._stands(kind)):
             if old.status == StepStatus.WAITING:
                 notes.state = await self.result(key)
             elif old.status == StepStatus.OK or not repeatable:
                 if kind != StepKind.INPUT:
-                    self.caller.sensitive_reason = (
-                        self.caller.sensitive_reason or old.sensitive_reason
-                    )
+                    self.inherit_mark(key)
                 if old.status == StepStatus.OK:
                     return False
                 raise stored_failure(key, await self.result(key))
@@ -162,6 +162,30 @@ class Steps:
             raise
         await record(StepStatus.OK, result)
         return True
+
+    def _stands(self, kind: StepKind) -> bool:
+        return self.has_acted and kind == StepKind.INPUT
+
+    def inherit_mark(self, key: str) -> None:
+        """What follows a sensitive step is sensitive."""
+        caller = self.caller
+        caller.sensitive_reason = caller.sensitive_reason or self.stored[key].sensitive_reason
+
+    def is_done(self, key: str) -> bool:
+        return key in self.stored and self.stored[key].status == StepStatus.OK
+
+    @property
+    def unfinished_action(self) -> str | None:
+        return next((k for k, s in self.stored.items() if s.status == StepStatus.STARTED), None)
+
+    async def forget(self, keys: Sequence[str]) -> None:
+        await self.saved()
+        if self.row and keys:
+            whole = [self.prefix + key for key in keys]
+            await self.runtime.store.write(steps.drop_claimed, self.row.id, self.row.claim, whole)
+        for key in keys:
+            del self.stored[key]
+            self._results.pop(key, None)
 
     async def result(self, key: str) -> Document:
         if key in self._results:

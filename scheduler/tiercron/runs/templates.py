@@ -234,6 +234,13 @@ def problems(job: Job) -> list[tuple[str, str]]:
     return found
 
 
+def require_sound(job: Job, setting: str) -> None:
+    """Raises Failed with the first thing that `check` would say of this setting's templates."""
+    for its_setting, source, variables in _templates(job):
+        for message in _faults(source, variables, job) if its_setting == setting else ():
+            raise Failed(f"{setting}: {message}")
+
+
 def _templates(job: Job) -> list[tuple[str, str, frozenset[str]]]:
     """Each template's setting, its source, and the variables that it may use."""
     item = _OF_AN_ITEM if job.for_each else frozenset()
@@ -243,6 +250,7 @@ def _templates(job: Job) -> list[tuple[str, str, frozenset[str]]]:
         ("args", job.args, _BEFORE_THE_CALL),
         ("title", job.title, _AFTER_THE_CALL),
         ("deliver_if", job.deliver_if and condition(job.deliver_if), _AFTER_THE_CALL | item),
+        *(("expect", condition(each), _AFTER_THE_CALL | item) for each in job.expect),
         *(("inputs", at, _TIMES) for spec in job.inputs.values() for at in _addresses(spec)),
     ]
     for (setting, _), to in job.deliveries:
@@ -269,7 +277,7 @@ def _faults(source: str, variables: frozenset[str], job: Job) -> Iterator[str]:
         if name == job.for_each and "item" in variables:
             hint = "write `item`"
         elif name in _OF_AN_ITEM and job.for_each:
-            hint = "it exists only in prompt, system, deliver_if, columns and deliver_each"
+            hint = "it exists only in prompt, system, expect, deliver_if, columns and deliver_each"
         elif name in _OF_AN_ITEM and name not in inputs:
             hint = "it needs `for_each`"
         yield f"unknown variable `{name}`; {hint}"

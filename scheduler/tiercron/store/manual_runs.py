@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from tiercron.config.job import CommandInput, Job
 from tiercron.core.errors import UsageError
@@ -13,14 +13,16 @@ from tiercron.core.outcomes import (
     DELIVERED,
     ITEM_STEPS,
     LOST,
+    OPENING,
     OUTPUT,
+    TURNS,
     WITH_OUTPUT,
     Status,
     StepKind,
     StepStatus,
     Trigger,
 )
-from tiercron.store import marks, steps
+from tiercron.store import confirmations, marks, steps
 from tiercron.store.outputs import found_nothing
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, get, new_run, slot_key
 from tiercron.store.slots import OF_A_SLOT, OK_OR_OPEN, WITH_SLOT
@@ -28,7 +30,8 @@ from tiercron.store.sql import insert_new, rows
 from tiercron.store.steps import NewStep
 from tiercron.store.tables import Run, Step, jobs, owners, runs
 
-_AFTER_THE_INPUTS = (OUTPUT, APPROVAL, "title", ITEM_STEPS.strip("/"), DELIVERED)
+_AFTER_THE_INPUTS = {OUTPUT, APPROVAL, "title", ITEM_STEPS.strip("/"), DELIVERED}
+_AFTER_THE_INPUTS |= {OPENING, TURNS.strip("/")}
 
 
 class LeftAlone(UsageError):
@@ -104,6 +107,11 @@ def retry(
     if run.status == Status.PARTIAL and not (run.has_steps or fresh or remembers):
         fix = "`--fresh` does and delivers every item again"
         raise UsageError(f"run {run_id} no longer knows which items it has delivered; {fix}")
+    if _may_have_acted(run, job) and not fresh:
+        fix = "`--fresh` starts its conversation anew, and may repeat an action"
+        raise UsageError(f"run {run_id} no longer knows what its agent has done; {fix}")
+    confirmations.forget_ended(conn)
+    steps.mark_unknown(conn, run_id)
     stored = steps.of_run(conn, run_id)
     # A run that had nothing to do would only find the same in its stored inputs.
     again = fresh or found_nothing(run)
@@ -113,6 +121,12 @@ def retry(
     values |= {"interruptions": 0, "interruptions_at_item": None}
     conn.execute(update(runs).where(runs.c.id == run_id).values(values))
     return get(conn, run_id)
+
+
+def _may_have_acted(run: Run, job: Job) -> bool:
+    """For an agent's run whose steps are no longer kept."""
+    ran = run.started_at is not None and not (run.trial or found_nothing(run))
+    return bool(ran and not run.has_steps and job.tools and job.tools.may_act)
 
 
 def _replaced_by(conn: Connection, run: Run) -> Run | None:
@@ -177,6 +191,9 @@ def leases(conn: Connection, job: str) -> set[tuple[int, float | None]]:
 def _leave_if_interrupted(conn: Connection, run: Run, job: Job) -> None:
     acted = any(step.status == StepStatus.STARTED for step in steps.of_run(conn, run.id))
     # The reason is still there when the steps are no longer kept.
+    if job.prompt is not None and (acted or _may_have_acted(run, job)):
+        fix = f"see what it did, then `tiercron retry {run.id}`"
+        raise LeftAlone(run, f"may have been stopped in the middle of an action; {fix}")
     if not job.rerun and (acted or f"during its step `{OUTPUT}`" in (run.reason or "")):
         fix = f"see what it did, then `tiercron retry {run.id}`"
         raise LeftAlone(run, f"was interrupted while its command or plugin ran; {fix}")
@@ -221,9 +238,10 @@ def backfill(conn: Connection, job: Job, owner: str, now: float, slot: float) ->
 
 
 def take(conn: Connection, run_id: int, job: Job, owner: str, now: float) -> Run | None:
-    """Take a queued run that no daemon is there to start, unless its job is paused."""
+    """Take a queued or waiting run that no daemon is there to start, unless its job is paused."""
     insert_new(conn, jobs, [{"name": job.name}])
     if conn.scalar(select(jobs.c.paused).where(jobs.c.name == job.name)):
         return None
-    taken = update(runs).where(runs.c.id == run_id, UNOWNED).values(_claimed(owner, job, now))
+    values = _claimed(owner, job, now) | {"started_at": func.coalesce(runs.c.started_at, now)}
+    taken = update(runs).where(runs.c.id == run_id, UNOWNED).values(values)
     return get(conn, run_id) if conn.execute(taken).rowcount else None

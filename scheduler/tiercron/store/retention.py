@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection, case, delete, exists, select
 
-from tiercron.store import items, steps
+from tiercron.store import confirmations, items, steps
 from tiercron.store.outbox import UNSENT
 from tiercron.store.tables import (
     attempts,
@@ -29,6 +29,7 @@ def prune(conn: Connection, before: float, first_day: str, needed: Mapping[str, 
     others read, the oldest slot that they may ask for.
     """
     items.prune(conn, before)
+    confirmations.forget_ended(conn)
     conn.execute(delete(jobs).where(jobs.c.removed_at < before))
     kept = select(jobs.c.last_ok).where(jobs.c.last_ok.is_not(None))
     undelivered = exists().where(outbox.c.run_id == runs.c.id, UNSENT)

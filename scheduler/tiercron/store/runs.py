@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from tiercron.config.job import Job
 from tiercron.core.errors import UsageError
-from tiercron.core.outcomes import WITH_OUTPUT, Status, StepStatus, Trigger
+from tiercron.core.outcomes import ITEM_STEPS, WITH_OUTPUT, Status, StepStatus, Trigger
 from tiercron.store.sql import bump, chunks, insert_new, rows, upsert
 from tiercron.store.tables import Run, job_versions, jobs, runs, steps
 
@@ -32,7 +32,7 @@ REAL = ~runs.c.trial
 SOME_ITEMS = "some of its items are sensitive"
 
 _MOST_INTERRUPTIONS = 10
-"""With no item finished between. A run that takes the daemon down is not paid for all night."""
+"""With no item or turn done between. A run that takes the daemon down is not paid for all night."""
 _LET_GO = {"owner": None, "claim": None}
 
 
@@ -57,6 +57,7 @@ class RunResult:
     items_failed: int | None = None
     items_blocked: int | None = None
     items_left: int | None = None
+    waits_for: str | None = None
 
 
 def new_run(job: Job, slot: float, **values: Any) -> dict[str, Any]:
@@ -147,7 +148,7 @@ def next_wake(conn: Connection, now: float) -> tuple[bool, float | None]:
 
 def wake_waiting(conn: Connection, now: float) -> None:
     waiting = (UNOWNED, runs.c.wake_at > now, runs.c.status == Status.WAITING)
-    conn.execute(update(runs).where(*waiting).values(wake_at=now))
+    conn.execute(update(runs).where(*waiting, runs.c.waits_for.is_(None)).values(wake_at=now))
 
 
 def oldest_released(labels: Collection[str], limit: int) -> Select[int]:
@@ -210,9 +211,13 @@ def stop(conn: Connection, results: Sequence[tuple[Run, RunResult, float]]) -> l
             # The job became sensitive while it ran.
             result = replace(result, sensitive_reason=row.sensitive_reason)
         waits = result.status == Status.WAITING
+        # A planned wait is no part of a wait for something that is down.
+        anew = waits and (not run.waiting_since or run.waits_for != result.waits_for)
+        since = now if anew else run.waiting_since
         times = {
             "finished_at": None if waits else now,
-            "waiting_since": run.waiting_since or (now if waits else None),
+            "waiting_since": since,
+            "manual": run.manual and not waits,  # No command has it any more.
         }
         values = {name: getattr(result, name) for name in RunResult.__slots__}
         changes.append({"run": run.id, **values, **times, **_LET_GO})
@@ -281,9 +286,11 @@ def recover(conn: Connection, living: Collection[str], now: float) -> list[Run]:
     count = runs.c.interruptions + 1
     in_vain = count - func.coalesce(runs.c.interruptions_at_item, 0)
     acting = steps.c.run_id == runs.c.id, steps.c.status == StepStatus.STARTED
+    # An item's interrupted action fails only that item, when the run goes on.
+    its_own = exists().where(*acting, ~steps.c.key.startswith(ITEM_STEPS))
     conn.execute(
         update(runs)
-        .where(lost, ~runs.c.manual, ~exists().where(*acting), in_vain < _MOST_INTERRUPTIONS)
+        .where(lost, ~runs.c.manual, ~its_own, in_vain < _MOST_INTERRUPTIONS)
         .values(status=Status.QUEUED, reason="interrupted", wake_at=now, interruptions=count)
         .values(_LET_GO)
     )
@@ -304,7 +311,7 @@ def end_of_wait(conn: Connection, job: str) -> str | None:
 def stalled(conn: Connection, before: float) -> list[Run]:
     """The runs that have been waiting since `before`."""
     query = select(*SUMMARY).where(UNOWNED, runs.c.waiting_since <= before)
-    query = query.where(runs.c.status == Status.WAITING)
+    query = query.where(runs.c.status == Status.WAITING, runs.c.waits_for.is_(None))
     return rows(Run, conn.execute(query))
 
 

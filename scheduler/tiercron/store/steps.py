@@ -22,7 +22,16 @@ from sqlalchemy import (
     update,
 )
 
-from tiercron.core.outcomes import ITEM_STEPS, OUTPUT, Status, StepKind, StepStatus, Trigger
+from tiercron.core.outcomes import (
+    ACTION,
+    ITEM_STEPS,
+    TURNS,
+    CallOutcome,
+    Status,
+    StepKind,
+    StepStatus,
+    Trigger,
+)
 from tiercron.store.blobs import Document, Packer, unpack
 from tiercron.store.sql import chunks, insert_new, rows, upsert
 from tiercron.store.tables import Step, blobs, run_blobs, runs, steps
@@ -125,15 +134,29 @@ def save(conn: Connection, batch: list[tuple[int, str | None, Sequence[NewStep]]
     ours = [(row, step) for item in batch if (row := held.get(item[:2])) for step in item[2]]
     put(conn, [(row.id, step) for row, step in ours])
     _set_has_steps(conn, list({row.id for row, _ in ours if not row.has_steps}), True)
-    for ids in chunks(list({row.id for row, s in ours if row.interrupted and _ends_an_item(s)})):
+    for ids in chunks(list({row.id for row, s in ours if row.interrupted and _is_progress(s)})):
         conn.execute(_NOTE_ITEM, {"ids": ids})
     return [item[:2] in held for item in batch]
 
 
-def _ends_an_item(step: NewStep) -> bool:
-    """Only an answer counts: an item that has failed may be asked again at the next start."""
-    its_output = step.key.startswith(ITEM_STEPS) and step.key.endswith(f"/{OUTPUT}")
-    return its_output and step.status == StepStatus.OK
+def _is_progress(step: NewStep) -> bool:
+    """An item's answer or an agent's turn. What has failed may be asked again at the next start."""
+    answers = step.kind == StepKind.MODEL and step.status == StepStatus.OK
+    return answers and step.key.startswith((ITEM_STEPS, TURNS))
+
+
+def has_acted(conn: Connection, run_id: int) -> bool:
+    """Whether the run's agent has begun a tool call that is not read-only."""
+    begun = steps.c.run_id == run_id, steps.c.digest == ACTION, steps.c.status != StepStatus.WAITING
+    return bool(conn.scalar(select(exists().where(*begun))))
+
+
+def mark_unknown(conn: Connection, run_id: int) -> None:
+    """End the actions that were cut short, so that the agent goes on without doing them again."""
+    cut_short = steps.c.status.in_([StepStatus.STARTED, StepStatus.FAILED])
+    its = update(steps).where(steps.c.run_id == run_id, steps.c.digest == ACTION, cut_short)
+    result = json.dumps({"outcome": CallOutcome.UNKNOWN, "text": ""})
+    conn.execute(its.values(status=StepStatus.OK, result=result))
 
 
 def give(conn: Connection, run_id: int, new: Sequence[NewStep]) -> None:
@@ -194,6 +217,11 @@ def drop(conn: Connection, run_id: int, keys: Sequence[str]) -> None:
         conn.execute(delete(steps).where(steps.c.run_id == run_id, steps.c.key.in_(some)))
     if keys:
         _release(conn, run_id)
+
+
+def drop_claimed(conn: Connection, run_id: int, claim: str | None, keys: Sequence[str]) -> None:
+    if conn.scalar(select(runs.c.claim).where(runs.c.id == run_id)) == claim:
+        drop(conn, run_id, keys)
 
 
 def forget(conn: Connection, run_ids: Sequence[int]) -> None:

@@ -48,6 +48,8 @@ class ToolOutput:
     text: str = field(repr=False)
     is_error: bool = False
     images: tuple[Image, ...] = ()
+    unknown: bool = False
+    """The call may or may not have taken effect. The model is told so."""
 
 
 class Toolset(Protocol):

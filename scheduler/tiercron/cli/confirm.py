@@ -1,0 +1,40 @@
+"""`approve` and `deny`: answer a run that waits for a person."""
+
+import click
+
+from tiercron.cli.common import current_home, json_option, run_argument, say
+from tiercron.cli.run import in_session, report
+from tiercron.config.catalog import load_job
+from tiercron.store import confirmations, runs
+from tiercron.store.database import Database
+
+
+@click.command()
+@run_argument
+@json_option
+def approve(run_id: int, as_json: bool) -> None:
+    """Agree to the tool calls that a run has asked about. It goes on here if no daemon runs."""
+    _decide(run_id, True, as_json)
+
+
+@click.command()
+@run_argument
+@json_option
+def deny(run_id: int, as_json: bool) -> None:
+    """Refuse the tool calls that a run has asked about. The model is told, and goes on."""
+    _decide(run_id, False, as_json)
+
+
+def _decide(run_id: int, approved: bool, as_json: bool) -> None:
+    home = current_home()
+    with Database.of(home) as database:
+        job = load_job(home, database.read(runs.get, run_id).job)
+        calls = database.write(confirmations.decide, run_id, approved, database.now())
+    for call in calls:
+        say(f"{'Approved' if approved else 'Denied'}: {call.tool} {call.arguments}", err=True)
+    if in_session(home, job, None, lambda session: session.go_on(run_id, job)):
+        report(home, run_id, as_json)
+    elif as_json:
+        report(home, run_id, as_json, exit_code=0)
+    else:
+        say(f"The daemon goes on with run {run_id}; `tiercron show {run_id}` says how it ends.")

@@ -1,0 +1,137 @@
+"""The loop: ask the model, make its calls, and ask again until it answers."""
+
+from collections import deque
+
+from tiercron.core.errors import Failed, NotNow
+from tiercron.core.messages import Hop, Message, Request, ToolResult
+from tiercron.core.outcomes import ACTION, TURNS
+from tiercron.failover.call import Call, Check, TooLong, Unfit
+from tiercron.routing.side_tasks import blind
+from tiercron.runs.agent import results, summary
+from tiercron.runs.agent.calls import Calls, tool_of
+from tiercron.runs.agent.opening import Opening
+from tiercron.runs.agent.turns import Turn, require_a_turn, take_turn
+from tiercron.runs.job_run import JobRun
+from tiercron.runs.steps import digest_of
+
+_MOST_SUMMARIES = 3
+"""Before one turn."""
+_IN_A_ROW = 3
+
+
+class Conversation:
+    """It keeps nothing that its steps do not give again, so it resumes by being run again.
+
+    Only a step that is new can end it with a failure. That is how `retry` gets past one.
+    """
+
+    def __init__(
+        self, run: JobRun, opening: Opening, calls: Calls, chain: tuple[Hop, ...], under: str = ""
+    ) -> None:
+        """`under` is what the keys of its steps begin with."""
+        self._run, self._opening, self._calls, self._under = run, opening, calls, under
+        self._chain = self._whole_chain = chain
+        self._key: str | None = None
+        self._name = digest_of(run.job.name, run.caller.run_id, run.prefix, under)
+        self.messages = [opening.system, opening.prompt]
+        self.passed: dict[str, None] = {}
+        """Why hops did not answer, in order."""
+        self._repaired: list[Hop] = []
+        self._has_images = any(opening.prompt.images())
+        self._actions: list[str] = []
+        self._last_turns = deque[object](maxlen=_IN_A_ROW)
+        self._last_calls = deque[object](maxlen=_IN_A_ROW)
+
+    async def answer(self, check: Check | None = None) -> Turn:
+        number = 0
+        while True:
+            number += 1
+            key = f"{self._under}{TURNS}{number}"
+            new = not self._run.is_done(key)
+            turn = await self._turn(key)
+            self.messages.append(turn.message)
+            if turn.calls:
+                self.messages.append(await self._use_tools(key, turn))
+            elif check and (unfit := check(turn.text)):
+                self._ask_for_repair(turn, unfit, new=new)
+            else:
+                return turn
+
+    async def _turn(self, key: str) -> Turn:
+        run, summaries = self._run, 0
+        while True:
+            summary_key = f"{key}/summary/{summaries + 1}"
+            if not run.is_done(summary_key):
+                try:
+                    turn = await take_turn(run, key, self._call())
+                    break
+                except TooLong:
+                    if summaries == _MOST_SUMMARIES or self.messages[-1] is self._opening.prompt:
+                        raise
+            summaries += 1
+            about = self._opening, self.messages, self._actions, self._chain[0]
+            self.messages = await summary.shortened(run, summary_key, *about)
+        # A provider's cache belongs to the model and the key, so both are kept while they work.
+        self._chain, self._key = tuple(dict.fromkeys((turn.hop, *self._chain))), turn.result["key"]
+        self.passed |= dict.fromkeys(turn.result["passed"])
+        return turn
+
+    def _call(self) -> Call:
+        job, chain, tools = self._run.job, self._chain, self._opening.tools
+        if self._has_images:
+            settings = self._run.runtime.home.settings
+            chain = tuple(hop for hop in chain if not blind(settings, hop)) or chain
+        request = Request(tuple(self.messages), job.params, tools=tools, conversation=self._name)
+        key = self._key if chain[:1] == self._chain[:1] else None
+        return Call(request, chain, job.timeout, job.agent, preferred_key=key)
+
+    async def _use_tools(self, turn_key: str, turn: Turn) -> Message:
+        run, calls = self._run, turn.calls
+        keys = self._calls.keys(turn_key, calls)
+        if new := not run.is_done(keys[-1]):
+            require_a_turn(run)  # Nothing is done whose result the model could not be told.
+        made = await self._calls.make(keys, calls)
+        parts, seen = [], []
+        for key, call, result in zip(keys, calls, made, strict=True):
+            parts.append(await self._for_its_model(key, results.as_part(call.id, key, result)))
+            seen.append((call.name, call.arguments, result))
+            if run.stored[key].digest == ACTION:
+                self._actions.append(f"{call.name} {call.arguments[:300]}: {result['outcome']}")
+        for latest, item in *((self._last_calls, each) for each in seen), (self._last_turns, seen):
+            latest.append(item)
+            if new and latest.count(item) == _IN_A_ROW:
+                why = "three times running, with the same arguments and the same result"
+                raise Failed(f"the agent called {tool_of(keys[-1])} {why}")
+        return Message("user", tuple(parts))
+
+    async def _for_its_model(self, key: str, result: ToolResult) -> ToolResult:
+        """A model that cannot see gets a description in the place of each image."""
+        run, message = self._run, Message("user", (result,))
+        if not (images := list(message.images())):
+            return result
+        if not blind(run.runtime.home.settings, self._chain[0]):
+            self._has_images = True
+            return result
+        words = {}
+        for number, image in enumerate(images, 1):
+            try:
+                words[image] = await run.side_tasks.describe(image, f"{key}/{number}")
+            except NotNow:
+                raise
+            except Failed:
+                words[image] = "[An image, which no model here can see.]"
+        (described,) = message.with_images_as(words).parts
+        assert isinstance(described, ToolResult)
+        return described
+
+    def _ask_for_repair(self, turn: Turn, unfit: Unfit, *, new: bool) -> None:
+        """Each hop gets one repair, as with any answer that does not fit."""
+        self._repaired.append(turn.hop)
+        if (tries := self._repaired.count(turn.hop)) > 1:
+            self._chain, self._key = self._chain[1:], None
+            self.passed[f"{turn.hop}: {unfit.reason}"] = None
+        if not self._chain or tries > 2:
+            if new:
+                raise Failed(f"{turn.hop}: {unfit.reason}, even after a repair", output=turn.text)
+            self._chain, self._repaired = self._whole_chain, []
+        self.messages.append(Message("user", (unfit.repair,)))

@@ -1,0 +1,83 @@
+"""One turn of a conversation: the model's message, as a step."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import assert_never
+
+from tiercron.core.errors import Failed
+from tiercron.core.message_forms import message_from_json, message_to_json
+from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, ToolCall, ToolResult
+from tiercron.core.outcomes import TURNS
+from tiercron.core.redaction import redact
+from tiercron.failover.call import Call
+from tiercron.runs.job_run import JobRun, Send, answer_document
+from tiercron.store.blobs import Document
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    message: Message
+    hop: Hop
+    result: Document
+    """As for any answer, with the `key` that was used, and without its `text`."""
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.message.parts if isinstance(part, ToolCall)]
+
+    @property
+    def text(self) -> str:
+        return "".join(part for part in self.message.parts if isinstance(part, str))
+
+
+def require_a_turn(run: JobRun) -> None:
+    """Delegates' turns count too, so that `max_turns` bounds what a run can cost."""
+    turns = (key for key in run.stored if key.rstrip("0123456789").endswith(TURNS))
+    if len(run.stored) >= (most := run.job.max_turns) and sum(map(run.is_done, turns)) >= most:
+        fix = "raise it, and `retry` goes on from there"
+        raise Failed(f"the agent had not finished after `max_turns` ({most}); {fix}")
+
+
+async def take_turn(run: JobRun, key: str, call: Call) -> Turn:
+    async def ask(send: Send) -> Document:
+        answer = await send(call)
+        message = Message("assistant", answer.parts or (answer.text,))
+        # Before anything is redacted, and before any of its calls is made.
+        said = "\n".join(message.texts())
+        await run.gateway.inspect(run.caller, said, run.job.agent, "the model's message")
+        result = answer_document(answer)
+        del result["text"]
+        message = Message("assistant", tuple(map(_redacted, message.parts)))
+        return result | {"key": answer.key, "message": message_to_json(message)}
+
+    if not run.is_done(key):
+        require_a_turn(run)
+    result = await run.model_step(key, "", ask)
+    provider, _, model = result["model"].partition("/")
+    return Turn(message_from_json(result["message"]), Hop(provider, model), result)
+
+
+def _redacted(part: Part) -> Part:
+    match part:
+        case str():
+            return redact(part)
+        case ToolCall():
+            return replace(part, name=redact(part.name), arguments=_without_secrets(part.arguments))
+        case Reasoning():
+            return replace(part, opaque=redact(part.opaque), text=redact(part.text))
+        case Image() | ToolResult():
+            return part
+        case _:
+            assert_never(part)
+
+
+def _without_secrets(arguments: str) -> str:
+    """JSON can spell a secret with escapes."""
+    if "\\" in arguments:
+        try:
+            plain = json.dumps(json.loads(arguments), ensure_ascii=False)
+        except (ValueError, RecursionError):
+            plain = arguments
+        if (redacted := redact(plain)) != plain:
+            return redacted
+    return redact(arguments)

@@ -1,0 +1,41 @@
+"""What a job asks of its answer: `json_schema`, and the conditions in `expect`."""
+
+from tiercron.core.errors import Failed
+from tiercron.failover.call import Check, Unfit
+from tiercron.llm.structured import json_check, parse
+from tiercron.runs import templates
+from tiercron.runs.job_run import JobRun
+
+
+def answer_check(run: JobRun) -> Check | None:
+    job = run.job
+    try:
+        fits = None if job.json_schema is None else json_check(job.json_schema)
+    except ValueError as error:
+        raise Failed(f"json_schema: {error}") from None
+    if not job.expect:
+        return fits
+    templates.require_sound(job, "expect")  # Or every hop would be paid to fail it.
+    variables = run.variables()
+
+    def check(text: str) -> Unfit | None:
+        if fits and (unfit := fits(text)):
+            return unfit
+        values = variables | {"output": parse(text) if fits else text}
+        if not (unmet := [each for each in job.expect if not _holds(each, values)]):
+            return None
+        listed = "\n".join(unmet)
+        return Unfit(
+            f"the answer does not meet `expect`: {unmet[0]}",
+            f"Your answer, called `output` here, does not meet these conditions:\n{listed}\n"
+            "Give the whole answer again, so that it does, and nothing else.",
+        )
+
+    return check
+
+
+def _holds(expression: str, values: dict[str, object]) -> bool:
+    try:
+        return templates.holds(expression, values)
+    except Failed:  # The answer lacks a field that the condition needs.
+        return False
