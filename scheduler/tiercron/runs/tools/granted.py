@@ -10,7 +10,9 @@ def toolsets(run: JobRun) -> dict[str, Toolset]:
     if not (tools := run.job.tools):
         return found
     if tools.files:
-        pass
+        from tiercron.runs.tools.files import Files
+
+        found["files"] = Files(run, tools.files)
 
     if tools.shell:
         pass
