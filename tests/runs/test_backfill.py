@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.runs.test_retry import Hand, echo
+from tests.runs.test_retry import echo
 from tests.runs.test_steps import change
+from tests.support.hand import Hand
 from tests.support.homes import until
 from tests.support.night import DAY, HOUR, START, virtual
 from tiercron.core.errors import UsageError

@@ -9,8 +9,8 @@ import pytest
 
 from tests.runs.test_item_sources import site  # noqa: F401
 from tests.runs.test_items import CARD, add_local_model, asked
-from tests.runs.test_retry import Hand
 from tests.support.formats import as_bytes, workbook
+from tests.support.hand import Hand
 from tests.support.night import Night, virtual
 
 TABLE = [["id", "name", "pay"], [1, "Ann", 90], [2, "Bo", 10]]

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.runs.test_retry import Hand
+from tests.support.hand import Hand
 from tests.support.night import DAY, HOUR, START, run_now, virtual
 from tiercron.core.errors import UsageError
 from tiercron.core.messages import Usage

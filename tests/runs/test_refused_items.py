@@ -3,7 +3,7 @@
 import pytest
 
 from tests.runs.test_items import CARD, asked
-from tests.runs.test_retry import Hand
+from tests.support.hand import Hand
 from tests.support.night import run_now, virtual
 from tiercron.core.errors import UsageError
 from tiercron.drill.simulator import Response

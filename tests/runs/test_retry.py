@@ -4,38 +4,10 @@ import asyncio
 
 import pytest
 
+from tests.support.hand import Hand
 from tests.support.night import DAY, HOUR, START, virtual
-from tiercron.config.catalog import load_job
 from tiercron.core.errors import UsageError
-from tiercron.runs.by_hand import Session
-from tiercron.runs.runner import ByHand
 from tiercron.store import runs, slots, steps
-
-
-class Hand:
-    """The commands, in virtual time."""
-
-    def __init__(self, engine, force=False):
-        self.runtime = engine.runtime
-        self._session = Session(engine, ByHand(0, True, print, force), runs_followers=True)
-
-    def job(self, name="job"):
-        return load_job(self.runtime.home, name)
-
-    async def _ended(self, started):
-        return [await self.runtime.store.read(runs.get, run_id) for run_id in await started]
-
-    async def run(self, name="job", slot=None, **given):
-        return (await self._ended(self._session.run(self.job(name), slot, given, trial=False)))[0]
-
-    async def retry(self, run_id, fresh=False):
-        return (await self._ended(self._session.retry(run_id, self.job(), fresh)))[0]
-
-    async def replay(self, run):
-        return (await self._ended(self._session.replay(run, self.job())))[0]
-
-    async def backfill(self, first, last):
-        return await self._ended(self._session.backfill(self.job(), first, last, lambda *_: None))
 
 
 def echo(night, **fields):

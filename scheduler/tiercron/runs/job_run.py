@@ -85,11 +85,11 @@ class JobRun(Steps):
         self.items = RunItems()
         self.item: dict[str, Any] = {}
         """For one item's part of the run, its `item` and `key`."""
+        self.item_number = 0
         self.closing = AsyncExitStack()
         """Closed when this start of the run ends."""
         self.unconfirmed: set[str] = set()
         """The tool calls that it waits for a person to decide on, by their steps' whole keys."""
-        self.before_acting: Callable[[], Awaitable[None]] | None = None
 
     async def load(self) -> None:
         await super().load()
@@ -113,6 +113,7 @@ class JobRun(Steps):
             bulk=True,
         )
         part.inputs, part.notes, part.item = self.inputs.copy(), [], {"item": value, "key": key}
+        part.item_number = number
         return part
 
     @property

@@ -13,6 +13,9 @@ from tiercron.store.sql import chunks, rows, upsert
 from tiercron.store.tables import ItemState, Run, items, jobs, missing_sources, runs, steps
 
 MOST_TRIES = 3
+_ACTED = "acted"
+"""In the place of a recipe: no edit of the job brings the item back."""
+_HELD = {"tries": MOST_TRIES, "recipe": _ACTED}
 SET_ASIDE = "set-aside"
 STATUSES = (*(status.value for status in ItemStatus), SET_ASIDE)
 _DONE = items.c.status == ItemStatus.DONE
@@ -61,7 +64,7 @@ def remembered(conn: Connection, job: str, name: str, recipe: str) -> Remembered
     while page := conn.execute(query.where(items.c.key > last)).all():
         for last, status, tries, its_recipe, unlisted_since in page:
             (known.done if status == ItemStatus.DONE else known.failed).add(last)
-            if status != ItemStatus.DONE and tries >= MOST_TRIES and its_recipe == recipe:
+            if status != ItemStatus.DONE and tries >= MOST_TRIES and its_recipe in (recipe, _ACTED):
                 known.set_aside.add(last)
             if unlisted_since is not None:
                 known.unlisted.add(last)
@@ -134,8 +137,22 @@ def record(
             tries += failure.counts and not (state and state.run_id == run_id and tries)
             tries = MOST_TRIES if failure.for_good else tries
             about = {"key": failure.key, "status": failure.status.value, "reason": failure.reason}
-            values.append(row | about | {"tries": tries, "recipe": recipe})
+            held = state and state.recipe == _ACTED
+            values.append(row | about | (_HELD if held else {"tries": tries, "recipe": recipe}))
         upsert(conn, items, values)
+
+
+def hold(
+    conn: Connection, job: str, keys: Mapping[str, Sequence[str]], run_id: int, now: float
+) -> None:
+    """Set aside items, by input, for which a run's agent is about to act."""
+    why = f"run {run_id} acted on it, and has not finished it"
+    row = _HELD | {"job": job, "status": ItemStatus.FAILED.value, "reason": why}
+    for name, its_keys in keys.items():
+        done = done_by_others(conn, job, name, its_keys, run_id)
+        about = row | {"input": name, "run_id": run_id, "at": now}
+        for some in chunks([key for key in its_keys if key not in done]):
+            upsert(conn, items, [about | {"key": key} for key in some])
 
 
 def note_missing(
@@ -158,7 +175,7 @@ def note_missing(
 def _status(recipe: str | None) -> ColumnElement[str]:
     """One of STATUSES, for the job as it is now. Its recipe is None if it has no good file."""
     aside = ~_DONE & (items.c.tries >= MOST_TRIES)
-    aside = aside if recipe is None else aside & (items.c.recipe == recipe)
+    aside = aside if recipe is None else aside & items.c.recipe.in_([recipe, _ACTED])
     return case((aside, SET_ASIDE), else_=items.c.status)
 
 

@@ -19,6 +19,7 @@ from tiercron.runs.job_run import JobRun
 from tiercron.runs.sources import Read
 from tiercron.runs.steps import StepNotes, stored_failure
 from tiercron.runs.tools.toolset import MOST_KEPT, Effect, ToolOutput
+from tiercron.store import items
 from tiercron.store.blobs import Document
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Calls:
     ) -> None:
         """A tool must have been `offered` at the conversation's start, and still be the job's."""
         self._run, self._toolbox, self._hooks, self._offered = run, toolbox, hooks, offered
+        self._holds_items = False
 
     def keys(self, turn: str, calls: Sequence[ToolCall]) -> list[str]:
         names = (call.name if call.name in self._offered else "unknown" for call in calls)
@@ -84,8 +86,9 @@ class Calls:
                 how = f"`tiercron approve {run.row.id}` or `tiercron deny {run.row.id}`"
                 why = f"a person has not agreed to its call of {call.name} ({how})"
                 raise NotNow(why, run.row.deadline, waits_for="confirm")
-            if effect is not Effect.READS and run.before_acting:
-                await run.before_acting()
+            if effect is Effect.ACTS and not self._holds_items:
+                self._holds_items = True
+                await _hold_items(run)
         await run.ensure(
             key,
             StepKind.TOOL,
@@ -118,6 +121,20 @@ class Calls:
                 output = ToolOutput(f"The call was made, but its result is withheld: {error}")
         output = replace(output, text=await run.vetted(output.text, where))
         return _document(output, outcome)
+
+
+async def _hold_items(run: JobRun) -> None:
+    """Set aside the new items that an action may be about, unless and until they are done.
+
+    However this run ends, no later one then takes them as new and acts on them again.
+    """
+    job, lists = run.job, run.items.lists
+    if run.item and job.for_each and job.inputs[job.for_each].only_new:
+        keys = {job.for_each: [lists[job.for_each][run.item_number].key]}
+    else:
+        keys = {} if run.item else {each.input: list(each.done) for each in run.items.outcomes}
+    if keys and run.row:
+        await run.runtime.store.write(items.hold, job.name, keys, run.row.id, run.runtime.clock())
 
 
 def _document(output: ToolOutput, outcome: CallOutcome) -> Document:
