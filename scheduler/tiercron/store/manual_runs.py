@@ -136,6 +136,7 @@ def _replaced_by(conn: Connection, run: Run) -> Run | None:
     alike = (runs.c.trigger == Trigger.AFTER) | WITH_SLOT
     kind = {Trigger.AFTER: alike, Trigger.MANUAL: alike | OF_A_SLOT}.get(Trigger(run.trigger))
     query = select(*SUMMARY).where(runs.c.job == run.job, runs.c.slot == run.slot, OK_OR_OPEN)
+    query = query.where(runs.c.id != run.id)
     if kind is not None:  # It may have been started on purpose for a slot that was already ok.
         since = (runs.c.id > run.id) | (runs.c.finished_at > (run.started_at or run.finished_at))
         kind &= OPEN | since
