@@ -16,6 +16,7 @@ _NAMES = {
     Kind.BUDGET: "the budget",
     Kind.MODEL: "{}",
     Kind.NO_KEY: "{}",
+    Kind.SERVER: "the MCP server {}",
     Kind.BLOCKED: "job {}",
     Kind.FAILED: "job {}",
     Kind.SOURCE: "the sources of job {}",

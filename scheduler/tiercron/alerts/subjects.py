@@ -10,6 +10,7 @@ class Kind(StrEnum):
     BUDGET = "budget"
     MODEL = "model"
     NO_KEY = "no_key"
+    SERVER = "server"
     BLOCKED = "blocked"
     FAILED = "failed"
     SOURCE = "source"

@@ -38,6 +38,7 @@ class KnownNames:
     target: Collection[str]
     agent: Collection[str]
     job: Collection[str] = ()
+    server: Collection[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +101,7 @@ def _in_scope(kind: str, name: str, scope: KnownNames | None) -> str:
 
 
 def reference(kind: str) -> Callable[[object, ValidationInfo], str]:
-    """Reads the name of one of the home's providers, targets, agents or jobs."""
+    """Reads the name of one of the home's providers, targets, agents, jobs or MCP servers."""
     return lambda value, info: _in_scope(kind, text_of(value), info.context)
 
 

@@ -114,3 +114,11 @@ def _remember_secrets(settings: Settings) -> None:
             remember_value(name, value, f"{setting}.headers.{name}", by_shape=False)
         if provider.key_file:
             remember_key_file(provider.key_file.path)
+    for name, server in settings.mcp_servers.items():
+        setting = f"mcp_servers.{name}"
+        remember_value("", server.url or "", f"{setting}.url")
+        line = " ".join((server.command or "", *server.args))
+        remember_value("", line, f"{setting}.args", by_shape=False)
+        for section, values in ("env", server.env), ("headers", server.headers):
+            for key, value in values.items():
+                remember_value(key, value, f"{setting}.{section}.{key}", by_shape=False)

@@ -44,7 +44,14 @@ def build_job(home: Home, name: str, document: Document, names: Collection[str] 
     _expand(data, expansion)
     _include(home, data, faults)
     settings = home.settings
-    scope = KnownNames(home.root, settings.providers, settings.targets, settings.agents, names)
+    scope = KnownNames(
+        home.root,
+        settings.providers,
+        settings.targets,
+        settings.agents,
+        names,
+        settings.mcp_servers,
+    )
     redacts = str(data.get("sensitive")).lower() == "redact"
     derived = {"name": name, "source": document.text, "redacts": redacts}
     job = validate(Job, data | derived, scope, faults)

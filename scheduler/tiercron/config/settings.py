@@ -33,7 +33,7 @@ from tiercron.config.fields import (
     parse_hop,
     text_of,
 )
-from tiercron.config.mcp import McpServer
+from tiercron.config.mcp import McpServer, ServerName
 from tiercron.config.openrouter import Preferences, written_preferences
 from tiercron.config.problems import ConfigError, Place, Problem, known
 from tiercron.config.provider import Provider
@@ -197,7 +197,7 @@ class Settings(Profile):
     routing_tests: Many[RoutingTest] = ()
     auxiliary: dict[str, AuxiliaryTask] = {}
     plugins: Plugins = Plugins()
-    mcp_servers: dict[str, McpServer] = {}
+    mcp_servers: Annotated[dict[ServerName, McpServer], caseless_keys] = {}
     targets: Annotated[
         dict[str, Annotated[Target, BeforeValidator(_target, json_schema_input_type=Target | str)]],
         caseless_keys,

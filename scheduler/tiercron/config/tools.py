@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from tiercron.config.fields import HomePath, Many, Model, Text
-from tiercron.config.mcp import McpGrant
+from tiercron.config.mcp import McpGrants
 
 
 def _folder_alone(value: object) -> object:
@@ -26,7 +26,7 @@ class Tools(Model):
     ) = None
     fetch: Many[Text] = ()
     delegate: bool = False
-    mcp: dict[str, McpGrant] = {}
+    mcp: McpGrants = {}
     plugins: Many[Text] = ()
 
     @property

@@ -41,6 +41,7 @@ class Child(asyncio.SubprocessProtocol):
 
     def __init__(self, line_limit: int) -> None:
         self.stdout = asyncio.StreamReader(line_limit)
+        self.stderr_bytes = 0
         self._stderr = b""
         self._exited = asyncio.Event()
         self._closed = asyncio.Event()
@@ -54,6 +55,7 @@ class Child(asyncio.SubprocessProtocol):
         if fd == 1:
             self.stdout.feed_data(data)
         else:
+            self.stderr_bytes += len(data)
             self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
 
     def process_exited(self) -> None:

@@ -98,6 +98,8 @@ async def end_removed(engine: Engine, catalog: Catalog) -> None:
                 job = job_of_budget(name)
                 own = catalog.jobs[job].budget if job in catalog.jobs else job in catalog.names
                 return bool(own if job else settings.budget)
+            case Kind.SERVER:
+                return any(job.tools and name in job.tools.mcp for job in jobs)
             case Kind.LABEL:
                 return any(job.runs_on == name for job in jobs)
             case Kind.TARGET if "://" in name:  # An `http` delivery's host, perhaps with its job.

@@ -44,6 +44,10 @@ class Gateway:
     def home(self) -> Home:
         return self._runtime.home
 
+    @property
+    def tracker(self) -> IncidentTracker:
+        return self._tracker
+
     def keyed_providers(self) -> frozenset[str]:
         """The providers that have a key added with `auth add` or `auth login`."""
         return frozenset(key.provider for key in self.pools.keyring.stored)

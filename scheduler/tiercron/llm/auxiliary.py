@@ -135,6 +135,10 @@ class SideTasks:
         answer = await self._call("approval", key, request, check)
         return check(answer) is None and parse(answer)["approved"] is True
 
+    async def sample(self, key: str, request: Request) -> str:
+        """Answer a request that an MCP server wrote."""
+        return await self._call("mcp", key, request)
+
     def _chain(self, task: str) -> tuple[Hop, ...]:
         if chain := task_chain(self._settings, task, self._bounds, self._gateway.keyed_providers()):
             return chain

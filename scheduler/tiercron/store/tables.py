@@ -320,6 +320,17 @@ class StoredKey(Base, table=True):
     added_at: float = _real()
 
 
+class ServerLogin(Base, table=True):
+    """One of the values that make up a login to an MCP server, as the SDK wrote it."""
+
+    __tablename__ = "server_logins"
+
+    server: str = Field(primary_key=True)
+    key: str = Field(primary_key=True)
+    value: str
+    expires_at: float | None = _real()
+
+
 class KeyUse(Base, table=True):
     __tablename__ = "key_use"
 
@@ -485,6 +496,7 @@ attempts = metadata.tables["attempts"]
 spend = metadata.tables["spend"]
 reservations = metadata.tables["reservations"]
 credentials = metadata.tables["credentials"]
+server_logins = metadata.tables["server_logins"]
 key_use = metadata.tables["key_use"]
 cooldowns = metadata.tables["cooldowns"]
 incidents = metadata.tables["incidents"]

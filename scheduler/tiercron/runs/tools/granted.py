@@ -20,8 +20,10 @@ def toolsets(run: JobRun) -> dict[str, Toolset]:
     if tools.fetch:
         pass
 
-    for _server in tools.mcp:
-        pass
+    for server, grant in tools.mcp.items():
+        from tiercron.runs.tools.mcp.toolset import McpTools
+
+        found[f"mcp.{server}"] = McpTools(run, server, grant)
 
     if tools.plugins:
         from tiercron.runs.tools.plugins import PluginTools

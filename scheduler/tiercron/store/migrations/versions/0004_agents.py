@@ -10,6 +10,13 @@ down_revision = "0003"
 def upgrade() -> None:
     op.add_column("runs", sa.Column("waits_for", sa.String()))
     op.create_table(
+        "server_logins",
+        sa.Column("server", sa.String(), primary_key=True),
+        sa.Column("key", sa.String(), primary_key=True),
+        sa.Column("value", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.Double()),
+    )
+    op.create_table(
         "confirmations",
         sa.Column("run_id", sa.BigInteger(), primary_key=True),
         sa.Column("key", sa.String(), primary_key=True),

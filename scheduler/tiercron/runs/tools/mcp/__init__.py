@@ -1,0 +1,1 @@
+"""The tools of MCP servers. All but `faults` and `program` import the SDK, which is slow."""
