@@ -1,11 +1,21 @@
 """`tiercron doctor`."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from tiercron.alerts.sending import Content, NotSent, notify
-from tiercron.cli.common import home_root, json_option, print_json, print_table, progress, say
+from tiercron.cli.common import (
+    home_root,
+    json_option,
+    print_json,
+    print_table,
+    progress,
+    say,
+    tally,
+)
+from tiercron.cli.tables import Cell
 from tiercron.cli.work import with_engine
 from tiercron.config.catalog import Watcher
 from tiercron.config.home import Home
@@ -16,6 +26,9 @@ from tiercron.llm.probes import ProbeResult, examine
 from tiercron.routing.plan import plan_route
 from tiercron.store.database import Database
 
+if TYPE_CHECKING:
+    from tiercron.runs.tools.mcp.survey import Finding
+
 
 @click.command()
 @click.option("--notify", "test_alert", is_flag=True, help="Also send a test alert.")
@@ -23,12 +36,13 @@ from tiercron.store.database import Database
 def doctor(test_alert: bool, as_json: bool) -> None:
     """Make one tiny live call for each key and model in use, and say what to mend.
 
-    A cooling key that answers is put back to work. Exits with 1 if anything is wrong.
+    A cooling key that answers is put back to work. Each MCP server is asked for its tools.
+    Exits with 1 if anything is wrong.
     """
     catalog = Watcher(home_root()).catalog
     home = catalog.home
 
-    async def work(engine: Engine) -> list[ProbeResult]:
+    async def work(engine: Engine) -> tuple[list[ProbeResult], list["Finding"]]:
         hops = [hop for _, hop in home.settings.uses() if hop]
         for job in catalog.jobs.values():
             hops += (
@@ -38,9 +52,9 @@ def doctor(test_alert: bool, as_json: bool) -> None:
                 if job.enabled
                 else []
             )
-        return await examine(engine.gateway, hops)
+        return await examine(engine.gateway, hops), await _try_servers(engine)
 
-    findings = with_engine(home, "Trying each key and model", work)
+    findings, servers = with_engine(home, "Trying each key and model", work)
     warnings = _keys_the_daemon_lacks(home, findings)
     if not findings:
         warnings.append("There is no model to try; set `model` in tiercron.yaml.")
@@ -54,14 +68,35 @@ def doctor(test_alert: bool, as_json: bool) -> None:
             | {"cause": f.cause or None, "fix": f.fix or None, "healed": f.healed}
             for f in findings
         ]
-        print_json({"checks": checks, "warnings": warnings, "notified": sent})
+        tried = [
+            {"name": s.name, "ok": not s.fault, "revision": s.revision, "tools": len(s.tools)}
+            | {"cause": s.fault and s.fault.why, "fix": (s.fault and s.fault.fix) or None}
+            for s in servers
+        ]
+        print_json({"checks": checks, "servers": tried, "warnings": warnings, "notified": sent})
     else:
-        _print(findings, warnings, sent)
+        _print(findings, servers, warnings, sent)
     well = all(f.outcome is Outcome.OK for f in findings) and set(sent.values()) <= {"sent"}
-    sys.exit(0 if well and not warnings else 1)
+    sys.exit(0 if well and not warnings and not any(s.fault for s in servers) else 1)
 
 
-def _print(findings: list[ProbeResult], warnings: list[str], sent: dict[str, str]) -> None:
+async def _try_servers(engine: Engine) -> list["Finding"]:
+    if not (names := engine.runtime.home.settings.mcp_servers):
+        return []
+    from tiercron.runs.tools.mcp.survey import survey
+
+    return await survey(engine.runtime, names)
+
+
+def _server_row(server: "Finding") -> tuple[Cell, ...]:
+    if server.fault:
+        return server.name, ("failed", "red"), f"It {server.fault.why}."
+    return server.name, ("ok", "green"), f"{tally(tool=len(server.tools))}, MCP {server.revision}"
+
+
+def _print(
+    findings: list[ProbeResult], servers: list["Finding"], warnings: list[str], sent: dict[str, str]
+) -> None:
     rows = []
     for f in findings:
         if f.outcome is Outcome.OK:
@@ -71,7 +106,10 @@ def _print(findings: list[ProbeResult], warnings: list[str], sent: dict[str, str
         rows.append((str(f.hop), f.key.label if f.key else "", verdict, cause))
     if rows:
         print_table(("Model", "Key", "Result", "Cause"), rows)
-    fixes = (f"Fix {f.key.label if f.key else f.hop.provider}: {f.fix}." for f in findings if f.fix)
+    if servers:
+        print_table(("MCP server", "Result", "Detail"), map(_server_row, servers))
+    fixes = [f"Fix {f.key.label if f.key else f.hop.provider}: {f.fix}." for f in findings if f.fix]
+    fixes += [f"Fix {s.name}: {s.fault.fix}." for s in servers if s.fault and s.fault.fix]
     for line in (*dict.fromkeys(fixes), *warnings):
         say(line, "yellow")
     for target, state in sent.items():

@@ -29,7 +29,8 @@ _SECTIONS = {
         "check": ("check", "Validate the settings and every job, offline."),
         "next": ("next", "List the coming times of a schedule."),
         "route": ("route", "Explain which model a text goes to."),
-        "doctor": ("doctor", "Try each key and model with one tiny live call."),
+        "tools": ("tools", "List the tools that a job would be offered."),
+        "doctor": ("doctor", "Try each key, model and MCP server with one tiny live call."),
         "drill": ("rehearse", "Rehearse this home against simulated failures."),
     },
     "Run": {

@@ -27,6 +27,8 @@ from tiercron.providers.pricing import price_known
 from tiercron.routing.classifier import without_tags
 from tiercron.routing.plan import plan_route
 from tiercron.runs import templates
+from tiercron.runs.tools.mcp.faults import Misconfigured
+from tiercron.runs.tools.mcp.program import command_line
 
 _SPEAKS_OF_TODAY = re.compile(
     r"""\b(?: todays? | tonight | tomorrow | yesterday | overdue
@@ -97,6 +99,8 @@ def examine(root: Path) -> Report:
         if note.shared:
             sharing[note.message] = []
 
+    for note in _server_notes(home, jobs.values()):
+        report.add(document, note)
     if any(job.skills for job in jobs.values()):
         _check_skills(watcher, report)
     if (root / "plugins").is_dir() or any(map(_uses_plugins, jobs.values())):
@@ -237,6 +241,18 @@ def _lack_of_price(settings: Settings, hop: Hop) -> str:
         when, price = "in USD per million tokens (0 if it is free), add", "{input: N, output: N}"
     entry = f"`{json.dumps(str(hop), ensure_ascii=False)}: {{price: {price}}}`"
     return f"a budget applies, and the price of {hop} is unknown; {when} {entry} under `models`"
+
+
+def _server_notes(home: Home, jobs: Iterable[Job]) -> Iterator[_Note]:
+    # A job with `runs_on` may run on a machine that has the program.
+    here = [job.tools for job in jobs if job.tools and job.enabled and not job.runs_on]
+    for name, server in home.settings.mcp_servers.items():
+        try:
+            if server.command:
+                command_line(home, name, server)
+        except Misconfigured as fault:
+            needed = any(name in tools.mcp for tools in here)
+            yield _Note(("mcp_servers", name, "command"), f"{fault.why}; {fault.fix}", needed)
 
 
 def _check_skills(watcher: Watcher, report: Report) -> None:

@@ -90,6 +90,10 @@ class Lease:
         self._runtime, self.name, self.server = runtime, name, server
         self._held: Connection | None = None
 
+    @property
+    def revision(self) -> str | None:
+        return self._held.revision if self._held else None
+
     def connection(self) -> Connection:
         if self._held is None or self._held.broken:
             self.release()

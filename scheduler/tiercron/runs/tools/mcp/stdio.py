@@ -27,7 +27,7 @@ _MOST_LINES = 50_000
 _LINES_PER_REQUEST = 100  # A request from the server counts as many, since it must be answered.
 _STDERR_WATCH = 0.5
 _EXIT_GRACE = 2
-_QUOTED = 600
+_QUOTED, _LINES_QUOTED = 600, 6
 
 
 class ProcessLink:
@@ -48,7 +48,10 @@ class ProcessLink:
     def last_words(self) -> str:
         """The end of what it printed beside the protocol."""
         noise = redact(self._noise.decode(errors="replace")).strip()[:_QUOTED]
-        stderr = " ".join(self._child.stderr.split())[-_QUOTED:] if self._child else ""
+        lines = self._child.stderr.splitlines() if self._child else []
+        # The indented lines of a stack trace would push the error itself out.
+        lines = [line for line in lines if line[:1].strip()] or lines
+        stderr = " ".join(" ".join(lines[-_LINES_QUOTED:]).split())[-_QUOTED:]
         said = {"its stderr ends": stderr, "its stdout has text that is not MCP": noise}
         return "; ".join(f"{label}: {text}" for label, text in said.items() if text)
 

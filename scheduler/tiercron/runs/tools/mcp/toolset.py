@@ -36,7 +36,6 @@ from tiercron.store.incidents import IncidentEvent
 _LONGEST_NAME = 64
 _LONGEST_DESCRIPTION = 8000
 _MOST_NAMED = 60
-_UNKNOWN = "The outcome is unknown: the call may or may not have taken effect."
 
 
 def offered_name(server: str, tool: str) -> str:
@@ -126,7 +125,7 @@ class McpTools:
         repeatable = offered.effect is not Effect.ACTS
         sampler = Sampler(use, self._sampled[use.run.prefix])
         try:
-            output = await self._call(use, tool, repeatable, sampler, deadline)
+            output = await self._call(use, tool, offered.effect, sampler, deadline)
         finally:
             await sampler.close()
         if (failure := sampler.failure) is None:
@@ -137,7 +136,7 @@ class McpTools:
         return replace(output, text=f"{output.text}\n{note}")
 
     async def _call(
-        self, use: ToolUse, tool: str, repeatable: bool, sampler: Sampler, deadline: float
+        self, use: ToolUse, tool: str, effect: Effect, sampler: Sampler, deadline: float
     ) -> ToolOutput:
         # A model may write half of a character, which cannot be sent.
         arguments = json.loads(
@@ -157,9 +156,9 @@ class McpTools:
             except Lost as fault:
                 if isinstance(fault, TimedOut):
                     self._lease.release()
-                    return self._lost(fault, connection, repeatable)
-                if not (may_repeat and repeatable):
-                    return self._lost(fault, connection, repeatable)
+                    return self._lost(fault, connection, effect)
+                if effect is Effect.ACTS or not may_repeat:
+                    return self._lost(fault, connection, effect)
                 # A new connection shows whether the server is down, or only this call fails.
                 connection.retired = True
                 self._lease.release()
@@ -170,11 +169,10 @@ class McpTools:
                 return output_of(result)
             may_repeat = False
 
-    def _lost(self, fault: Lost, connection: Connection, repeatable: bool) -> ToolOutput:
+    def _lost(self, fault: Lost, connection: Connection, effect: Effect) -> ToolOutput:
         words = "" if connection.saw_sensitive else connection.last_words
-        advice = "" if repeatable else " Do not repeat it before you have checked."
-        told = self._error(f"{fault.why}{words and f' ({words})'}. {_UNKNOWN}{advice}")
-        return replace(told, unknown=not repeatable)
+        told = self._error(f"{fault.why}{words and f' ({words})'}.")
+        return replace(told, unknown=effect is not Effect.READS)
 
     def _error(self, what: str) -> ToolOutput:
         return ToolOutput(f"The MCP server {self._name} {what}", is_error=True)
