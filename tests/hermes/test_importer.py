@@ -159,7 +159,7 @@ def test_the_sample_home(move, conformance):
         "errors": [],
         "warnings": [],
     }
-    assert [name for name, job in jobs.items() if not job.enabled] == ["broken", "extract", "once"]
+    assert [name for name, job in jobs.items() if not job.enabled] == ["broken", "once"]
     monday = datetime(2027, 1, 4, 6, tzinfo=zone).timestamp()
     assert (zone.key, jobs["weekly"].next_slot(move.now, zone)) == ("Europe/Berlin", monday)
     assert {name: (str(job.model), job.fallback) for name, job in jobs.items() if job.model} == {

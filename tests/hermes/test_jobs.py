@@ -38,7 +38,7 @@ def test_names_become_safe_and_unique(move):
 def test_a_job_that_needs_tools_arrives_disabled(move, fields):
     move.job(**fields)
     assert not move.go()["job"].enabled
-    assert "tools (blog)" in move.notes
+    assert "blog" in move.notes
 
 
 def test_a_job_made_for_another_main_model_arrives_disabled(move):
@@ -49,7 +49,7 @@ def test_a_job_made_for_another_main_model_arrives_disabled(move):
 
 
 def test_what_cannot_be_carried_over_is_listed_and_stops_nothing_else(move):
-    move.job("fine", colour="red", workdir="/srv", repeat={"until": "May"})
+    move.job("fine", colour="red", workdir="/no/such", repeat={"until": "May"})
     move.job("odd", enabled="perhaps")
     move.job("nul", prompt="a\0b")
     move.job("half", prompt="\ud83d")
@@ -166,10 +166,10 @@ def test_a_monitor_calls_the_model_only_after_a_change(move, sim, tmp_path, kind
         ({"monitor_script": "../s.sh"}, "monitor cannot be used"),
         ({"monitor_url": "file:///etc/hosts"}, "monitor cannot be used"),
         ({"monitor_script": "s.sh", "script": "s.sh", "no_agent": True}, "does not allow"),
-        ({"workdir": "/"}, "cannot read its `workdir`"),
+        ({"workdir": "/"}, "holds Hermes's keys"),
         ({"workdir": "/no/such", "script": "s.sh", "no_agent": True}, "`workdir` is not"),
         ({"interpreter": "python9", "script": "s.sh"}, "`interpreter` is not"),
-        ({"prompt": "Sum up https://news.example."}, "cannot open"),
+        ({"prompt": "Sum up https://news.lan."}, "cannot open"),
         ({"context_from": ["000000000001"]}, "reads paused, which is disabled"),
     ],
 )

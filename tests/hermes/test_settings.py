@@ -122,7 +122,8 @@ def test_side_tasks_and_openrouter_preferences(move):
             "fallback_chain": move.config["fallback_providers"],
         },
         "approval": {"provider": "main"},
-        "mcp": {"provider": "auto"},
+        "curator": {"provider": "auto"},
+        "skills_hub": {"provider": "custom:box", "model": "small"},
     }
     move.config["provider_routing"] = {"sort": "price", "only": ["A"], "zdr": True, "mood": 1}
     move.config["dreams"] = {"on": True}
@@ -132,9 +133,10 @@ def test_side_tasks_and_openrouter_preferences(move):
     assert (tasks["vision"].hop, tasks["vision"].timeout) == (Hop("custom:box", "eye"), 30)
     assert tasks["compression"].hop is None
     assert tasks["compression"].fallback_chain == (Hop("custom:spare", "s"),)
+    assert tasks["skills_hub"].hop == Hop("custom:box", "small")
     assert tasks["approval"].hop == move.settings.model
     assert move.settings.provider_routing == {"sort": "price", "only": ["A"], "zdr": True}
-    for name in "mcp", "mood", "dreams", "TAVILY_API_KEY":
+    for name in "curator", "mood", "dreams", "TAVILY_API_KEY":
         assert f"not carried over: {name}" in move.notes
     assert move.files_with(KEY) == []
 

@@ -31,8 +31,8 @@ _MOST_ROWS = 50
 def import_hermes(folder: Path, as_json: bool) -> None:
     """Make a home from the Hermes Agent home DIR, which is usually ~/.hermes.
 
-    Carries over jobs, scripts, key pools, cooldowns, fallbacks and settings, and lists what it
-    could not. It only reads DIR, and overwrites nothing.
+    Carries over jobs, scripts, skills, MCP servers, key pools, cooldowns, fallbacks and settings,
+    and lists what it could not. It only reads DIR, and overwrites nothing.
     """
     from tiercron.hermes.importer import import_home
 
@@ -60,10 +60,15 @@ def _show(report: "ImportReport") -> None:
             more = f" and {len(found) - _MOST_ROWS} more" if len(found) > _MOST_ROWS else ""
             say(f"  {', '.join(found[:_MOST_ROWS])}{more}\n      {message}")
         say()
+    for_agents = {"skill": report.skills, "MCP server": report.mcp_servers}
     counts = tally(
-        job=len(report.jobs), script=report.scripts, key=report.keys, cooldown=report.cooldowns
+        job=len(report.jobs),
+        script=report.scripts,
+        **{name: count for name, count in for_agents.items() if count},
+        key=report.keys,
+        cooldown=report.cooldowns,
     )
     say(f"Imported {counts} into {report.home}.", "green")
-    say("A model here has no tools: a prompt that says to search or read needs `inputs` instead.")
+    say("A job has only the `tools` in its file. Check each prompt that says to search or read.")
     say(f"Next, run `tiercron --home {shlex.quote(str(report.home))} check`.")
     say("Pause the jobs in Hermes before you start `serve`, or they will run twice.")

@@ -38,8 +38,8 @@ class Skill:
 class Skills:
     """The skills of one home. Each is read when it is first needed."""
 
-    def __init__(self, root: Path) -> None:
-        self.folder = root / "skills"
+    def __init__(self, root: Path, folder: str = "skills") -> None:
+        self.folder = root / folder
         self._root = root
         self.files = dict(sorted(self._walk()))
         """Each skill's file from the home, by the skill's path."""
@@ -57,7 +57,7 @@ class Skills:
             left_out = _NOT_SKILLS | _SUPPORT if file else _NOT_SKILLS
             inner[:] = sorted(name for name in inner if name[0] != "." and name not in left_out)
             if file and path != ".":
-                yield path, f"skills/{path}/{file}"
+                yield path, f"{self.folder.name}/{path}/{file}"
 
     def read(self, path: str) -> Skill:
         """Raises ConfigError."""
@@ -108,7 +108,7 @@ def _field(header: str, key: str) -> str:
     Many headers are not valid YAML, mostly for a colon in a description. So each field is read
     alone, and one that is not a quoted or block text is taken as it is written.
     """
-    found = re.search(rf"(?im)^[\"']?{key}[\"']?[^\S\n]*:(.*(?:\n(?![\w\"'#-]).*)*)", header)
+    found = re.search(rf"(?im)^[\"']?{key}[\"']?[^\S\n]*:(.*(?:\n+[^\S\n].*)*)", header)
     value = found[1].strip() if found else ""
     if value.startswith(('"', "'", "|", ">")):
         with suppress(ConfigError):

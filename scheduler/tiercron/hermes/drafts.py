@@ -7,7 +7,8 @@ from tiercron.hermes.records import HermesJob
 
 _ORDER = (
     *("description", "enabled", "schedule", "timezone", "catch_up", "model", "fallback", "params"),
-    *("env", "timeout", "inputs", "when", "command", "system", "prompt", "deliver", "deliver_if"),
+    *("env", "timeout", "inputs", "when", "command", "tools", "skills", "hooks", "approve_tools"),
+    *("max_turns", "system", "prompt", "deliver", "deliver_if"),
 )
 
 

@@ -14,9 +14,9 @@ from tiercron.config.problems import ConfigError
 from tiercron.config.variables import ENV_FILE
 from tiercron.core.errors import UsageError
 from tiercron.hermes.drafts import Draft
+from tiercron.hermes.folders import copy_folder
 from tiercron.hermes.jobs import Jobs
 from tiercron.hermes.report import ImportedJob, ImportReport, Notes
-from tiercron.hermes.scripts import copy_scripts
 from tiercron.hermes.settings import Conversion
 from tiercron.hermes.source import ALIASES, AUTH, CONFIG, DIRECTORY, JOBS, SCRIPTS, read_source
 from tiercron.hermes.staging import staged
@@ -26,7 +26,7 @@ from tiercron.store import keys
 from tiercron.store.database import Database
 
 _ORIGIN = "Imported from Hermes Agent."
-_READ = (CONFIG, AUTH, SCRIPTS, ENV_FILE, DIRECTORY, ALIASES, "cron")
+_READ = (CONFIG, AUTH, SCRIPTS, ENV_FILE, DIRECTORY, ALIASES, "cron", "skills", "plugins")
 _AUTH_READ = ("version", "updated_at", "credential_pool")
 
 
@@ -40,17 +40,21 @@ def import_home(hermes: Path, root: Path, environ: Mapping[str, str], now: float
     jobs = Jobs(conversion, targets, now)
     drafts = jobs.convert()
     settings = conversion.finish(jobs.models.pinned, now) | {"targets": targets.urls}
+    settings["mcp_servers"] = jobs.tools.servers.settings
     if len(targets.urls) > 1:
         # By default alerts go to every target, and some of these are other people's chats.
         settings["alerts"] = {"to": (targets.homes or list(targets.urls))[:1]}
     with staged(root, hermes) as stage:
         home = _write_settings(stage, settings, conversion)
         imported = _write_jobs(home, drafts, notes)
-        scripts = copy_scripts(source, stage, notes)
+        scripts = copy_folder(hermes / SCRIPTS, stage, SCRIPTS, notes)
+        skills = jobs.tools.skills.copy(stage)
+        jobs.tools.plugins.copy(stage)
         cooldowns = _write_pools(home, conversion)
         _note_the_rest(home, conversion)
     size = sum(pool.size for pool in conversion.pools)
-    return ImportReport(root, imported, scripts, size, cooldowns, list(dict.fromkeys(notes)))
+    counts = scripts, skills, len(settings["mcp_servers"]), size, cooldowns
+    return ImportReport(root, imported, *counts, list(dict.fromkeys(notes)))
 
 
 def _write(path: Path, data: bytes) -> None:

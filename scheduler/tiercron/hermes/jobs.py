@@ -16,18 +16,17 @@ from tiercron.hermes.records import CronSettings, HermesJob
 from tiercron.hermes.report import Notes, shown_name
 from tiercron.hermes.schedules import convert_schedule
 from tiercron.hermes.scripts import find_script
-from tiercron.hermes.services import SERVICES
 from tiercron.hermes.settings import Conversion
 from tiercron.hermes.source import CONFIG, JOBS
 from tiercron.hermes.targets import Targets
-from tiercron.hermes.writing import Names, slug
+from tiercron.hermes.tools import Tools
+from tiercron.hermes.writing import Names, has_credential, slug
 from tiercron.routing.privacy import find
 
 _HARMLESS = frozenset(
     {"attach_to_session", "failure_deliver", "wrap_response", "description", "notes", "tags"}
 )
 """Fields that stay behind, and change neither when a job runs nor what it does."""
-_CREDENTIAL_IN_URL = re.compile(r"//[^/]*@|[?&][^=&]*(key|token|secret|auth|pass|sig)[^=&]*=", re.I)
 
 
 def _timeout(*choices: object) -> str:
@@ -43,6 +42,7 @@ class Jobs:
         self._script = cache(partial(find_script, home.source))
         cron = CronSettings.read(home.source.config.pop("cron", {}), f"{CONFIG}: cron", home.notes)
         self._cron, self.models = cron or CronSettings(), Models(home, cron)
+        self.tools = Tools(home)
         self._timeout = _timeout(
             home.source.variable("HERMES_CRON_SCRIPT_TIMEOUT"), self._cron.script_timeout_seconds
         )
@@ -56,7 +56,7 @@ class Jobs:
             self._monitor(draft)
             if not draft.hermes.no_agent:
                 self.models.choose(draft)
-                _check_tools(draft)
+                self.tools.grant(draft)
                 write_prompt(draft)
         disable_readers(drafts)
         return drafts
@@ -105,9 +105,7 @@ class Jobs:
                 draft.disable(f"its `{setting}` is not a full path that exists on this machine")
         if script.names_hermes:
             draft.notes.append("its script mentions Hermes's home; check that it works without")
-        # Hermes gives a script its .env, but for the providers' keys.
-        withheld = {name for service in SERVICES.values() for name in service.key_env}
-        draft.add("env", {n: self._home.env.keep(n) for n in script.variables if n not in withheld})
+        draft.add("env", self._home.variables_for_code(script.variables))
         return {"command": script.command, "timeout": self._timeout}
 
     def _monitor(self, draft: Draft) -> None:
@@ -136,7 +134,7 @@ class Jobs:
 
     def _monitor_url(self, draft: Draft) -> str:
         url = http_url(draft.hermes.monitor_url)
-        if _CREDENTIAL_IN_URL.search(url) or find(url):
+        if has_credential(url):
             return self._home.env.hide(f"monitor {draft.name} url", url)
         return url.replace("${", "$${")
 
@@ -169,18 +167,3 @@ class Jobs:
         if found.names or found.notes:
             awake = " and output is not asleep" if draft.hermes.no_agent else ""
             draft.fields["deliver_if"] = f"output is not silent{awake}"
-
-
-def _check_tools(draft: Draft) -> None:
-    job = draft.hermes
-    toolsets = (name for name in job.enabled_toolsets if name != "no_mcp")
-    has_data = job.script or job.has_monitor or set(draft.reads) - {draft.name}
-    if tools := dict.fromkeys(filter(None, (*job.skills, job.skill, *toolsets))):
-        names = ", ".join(map(shown_name, tools))
-        draft.disable(f"it expects skills or tools ({names}), and a model here has none")
-    elif not has_data and re.search("https?://", job.prompt):
-        draft.disable("a model here cannot open its prompt's link; add a `url` input if it must")
-    if job.workdir:
-        draft.disable(
-            "a model here cannot read its `workdir`; add the files that it needs as `file` inputs"
-        )

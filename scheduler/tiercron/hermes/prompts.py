@@ -13,6 +13,10 @@ _DATE = (
 _MAY_BE_SILENT = "If there is nothing new to report, answer [SILENT] and nothing else."
 # Hermes cuts all but a script's output to this length, which bounds what a run costs.
 _CUT = "truncate(8000, true, ' [cut short]', 0)"
+_PROJECT = (
+    "Follow the instructions of the project that you work in:\n"
+    "<project>\n{{ inputs.project | truncate(20000, true, ' [cut short]', 0) | trim }}\n</project>"
+)
 
 
 def as_text(prompt: str) -> str:
@@ -65,6 +69,7 @@ def write_prompt(draft: Draft) -> None:
         blocks.append(("The watched source, which is new or changed", f"inputs.monitor | {_CUT}"))
     parts = [f"{title}:\n```\n{{{{ {value} | trim }}}}\n```" for title, value in blocks]
     asked = job.prompt or ("" if parts else " ".join(["Use:", *job.skills, job.skill]))
-    draft.fields["prompt"] = "\n\n".join([*parts, as_text(asked)]).strip()
+    project = [_PROJECT] if "project" in draft.fields.get("inputs", ()) else []
+    draft.fields["prompt"] = "\n\n".join([*project, *parts, as_text(asked)]).strip()
     offer = [_MAY_BE_SILENT] if "deliver_if" in draft.fields else []
     draft.fields["system"] = "\n".join([_DATE, *offer])

@@ -114,6 +114,20 @@ class CronSettings(Record):
     catch_up_missed: bool = True
 
 
+class Server(Record):
+    """An entry of `mcp_servers`."""
+
+    command: str = ""
+    args: Many[Any] = Field((), repr=False)
+    env: dict[str, Any] = Field({}, repr=False)
+    url: str = Field("", repr=False)
+    headers: dict[str, Any] = Field({}, repr=False)
+    transport: str = ""
+    auth: str = ""
+    enabled: bool = True
+    tools: dict[str, Any] = {}
+
+
 class Credential(Record):
     bookkeeping = "id|request_count|last_error_reason|last_error_message|last_refresh"
 

@@ -42,6 +42,8 @@ class ImportReport:
     home: Path
     jobs: list[ImportedJob]
     scripts: int
+    skills: int
+    mcp_servers: int
     keys: int
     cooldowns: int
     notes: list[Note]

@@ -3,12 +3,10 @@
 import os
 import re
 import shlex
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from tiercron.config.variables import NAME
-from tiercron.hermes.report import Notes
 from tiercron.hermes.source import SCRIPTS, Source
 
 _SCANNED = 2**20
@@ -52,28 +50,3 @@ def _command(script: Path, workdir: str, python: str) -> str:
         return f'script="$PWD"/{shlex.quote(str(script))}; cd {place} && exec {program} "$script"'
     place = shlex.quote(f"./{script.parent}")
     return f"cd {place} && exec {program} {shlex.quote(f'./{script.name}')}"
-
-
-def copy_scripts(source: Source, home: Path, notes: Notes) -> int:
-    """The whole folder, since scripts keep helpers and state beside them. Returns the count."""
-    top, count = Path(os.path.realpath(source.root / SCRIPTS)), 0
-    folders = [top] if top.is_dir() else []
-    while folders:
-        folder = folders.pop()
-        (home / SCRIPTS / folder.relative_to(top)).mkdir(mode=0o700)
-        for path in sorted(folder.iterdir()):
-            name, real = SCRIPTS / path.relative_to(top), Path(os.path.realpath(path))
-            if path.is_symlink() and real.is_relative_to(top):
-                (home / name).symlink_to(os.path.relpath(real, folder))
-            elif path.is_symlink() or not (path.is_dir() or path.is_file()):
-                notes.add(str(name), "not copied: it leads out of scripts/, or is no ordinary file")
-            elif not os.access(path, os.R_OK):
-                notes.add(str(name), "not copied: you may not read it")
-            elif path.is_file():
-                shutil.copyfile(path, home / name)
-                # For the owner alone, since a script may hold a key.
-                (home / name).chmod(path.stat().st_mode & 0o100 | 0o600)
-                count += 1
-            elif path.name != "__pycache__":
-                folders.append(path)
-    return count

@@ -1,6 +1,7 @@
 """From config.yaml and auth.json to tiercron.yaml and the pools."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
@@ -17,7 +18,15 @@ from tiercron.hermes.services import KIMI_CODE, SERVICES, wire_format
 from tiercron.hermes.source import AUTH, CONFIG, Source
 from tiercron.hermes.writing import EnvFile
 
-_TASKS = ("vision", "web_extract", "compression", "title_generation", "approval")
+_TASKS = (
+    "vision",
+    "web_extract",
+    "compression",
+    "title_generation",
+    "approval",
+    "skills_hub",
+    "mcp",
+)
 _NOT_LOCAL = "gets no private text; add `local: true` if it runs its models on your own machines"
 _CAVEATS = {
     KIMI_CODE: (
@@ -72,6 +81,11 @@ class Conversion:
             "providers": {name: entry for name, entry in providers.items() if entry},
             "credential_pool_strategies": strategies,
         }
+
+    def variables_for_code(self, names: Iterable[str]) -> dict[str, str]:
+        """A job's `env` for a script or a plugin: these of Hermes's, but no provider's key."""
+        withheld = {name for service in SERVICES.values() for name in service.key_env}
+        return {name: self.env.keep(name) for name in names if name not in withheld}
 
     def _main_model(self) -> MainModel:
         config = self.source.config

@@ -41,6 +41,11 @@ class Source:
         """Take a mapping out of config.yaml. Anything else stays, and is listed."""
         return self.config.pop(name) if isinstance(self.config.get(name), dict) else {}
 
+    def peek(self, section: str, name: str) -> Any:
+        """One setting of a section of config.yaml, which stays there to be listed."""
+        values = self.config.get(section)
+        return values.get(name) if isinstance(values, dict) else None
+
     def take(self, section: str, name: str) -> Any:
         """Take one setting out of a section of config.yaml, and leave the rest to be listed."""
         rest = self.section(section)
@@ -117,6 +122,12 @@ def _expanded(value: Any, env: Mapping[str, str], asked: set[str], key: str = ""
         return value
     asked.update(re.findall(r"\$\{([^}]+)\}", value))
     return re.sub(r"\$\{([^}]+)\}", lambda found: env.get(found[1], found[0]), value)
+
+
+def words(value: object) -> list[str]:
+    """A setting that is one name, or a list of them."""
+    items = value if isinstance(value, list) else [value]
+    return [str(item).strip() for item in items if not is_empty(item)]
 
 
 def variable_in(text: str) -> str | None:

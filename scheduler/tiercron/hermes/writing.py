@@ -9,8 +9,10 @@ from typing import Any
 import yaml
 
 from tiercron.core.redaction import printable, remember
+from tiercron.routing.privacy import find
 
 _NAME_BYTES = 80
+_CREDENTIAL_IN_URL = re.compile(r"//[^/]*@|[?&][^=&]*(key|token|secret|auth|pass|sig)[^=&]*=", re.I)
 
 
 class Names:
@@ -34,6 +36,10 @@ def slug(text: str) -> str:
     text = unicodedata.normalize("NFC", text).lower().encode(encoding, "replace").decode(encoding)
     words = re.sub(r"\W+", "-", text).strip("-")
     return words.encode()[:_NAME_BYTES].decode(errors="ignore").strip("-")
+
+
+def has_credential(text: str) -> bool:
+    return bool(_CREDENTIAL_IN_URL.search(text) or find(text))
 
 
 class EnvFile:
