@@ -115,6 +115,7 @@ def of_home(home: Home, jobs: Iterable[Safeguards]) -> Safeguards:
     own = [str(p.key_file.path) for p in providers if p.key_file]
     own += [str(p.ca_bundle) for p in providers if p.ca_bundle]
     own += [*_scripts(p.key_command for p in providers), *map(str, home.root.glob("plugins/*.py"))]
+    own += map(str, home.root.glob("skills/**/SKILL.md"))
     names, files, readers = set[str](), set(_keys(home, own)), set[Reader]()
     for job in jobs:
         names |= job.sensitive_jobs

@@ -120,12 +120,7 @@ class SideTasks:
         schema = _VERDICT | {"properties": {"skills": names}, "required": ["skills"]}
         check = json_check(schema)
         request = _about(instruction, prompt, JsonFormat(schema, "choice"))
-        answer = await self._call("skills_hub", "skills", request, check)
-        if check(answer):
-            raise Failed(
-                "skills_hub: the answer is no list of this home's skills; name the job's `skills`, "
-                "or choose another model under auxiliary.skills_hub"
-            )
+        answer = await self._call("skills_hub", "skills", request, check, insist=True)
         return tuple(dict.fromkeys(parse(answer)["skills"]))[:_MOST_SKILLS]
 
     async def approve(self, text: str, criterion: str, key: str = APPROVAL) -> bool:
@@ -154,10 +149,18 @@ class SideTasks:
         key: str,
         request: Request,
         check: Check | None = None,
+        *,
+        insist: bool = False,
     ) -> str:
         timeout = task_settings(self._settings, task).timeout
         call = Call(
-            request, self._chain(task), timeout, self._bounds.agent, task, check=check, insist=False
+            request,
+            self._chain(task),
+            timeout,
+            self._bounds.agent,
+            task,
+            check=check,
+            insist=insist,
         )
         try:
             return (await self._send(key, call)).text

@@ -285,7 +285,7 @@ async def _check_plugins(home: Home, watcher: Watcher, report: Report) -> None:
     listing = await list_commands(home)
     report.errors += [Problem(plugin, None, why) for plugin, why in listing.errors.items()]
     for plugin, ignored in listing.ignored.items():
-        why = f"it loads, but tiercron never calls what it gives to {', '.join(ignored)}"
+        why = f"it loads, but these have no effect here: {', '.join(ignored)}"
         report.warnings.append(Problem(plugin, None, why))
 
 

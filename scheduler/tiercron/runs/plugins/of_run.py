@@ -64,9 +64,3 @@ def session_keywords(run: JobRun) -> dict[str, str]:
     parts = "cron", run.job.name, str(run.caller.run_id or 0), *run.prefix.split("/")
     session = "_".join(filter(None, parts))
     return {"session_id": session, "task_id": session}
-
-
-def tell_the_reader(run: JobRun, notice: str) -> None:
-    """The run goes on without something that its job asked for, so its messages must say so."""
-    if notice not in run.notices:
-        run.notices.append(notice)

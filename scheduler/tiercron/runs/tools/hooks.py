@@ -4,6 +4,7 @@ People guard and redact with hooks, so one that could block or change something 
 """
 
 import asyncio
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,15 +13,19 @@ from typing import Any, Literal, NamedTuple
 from tiercron.core.errors import Failed, NotNow
 from tiercron.core.logs import log
 from tiercron.core.messages import Hop, Message
+from tiercron.core.outcomes import StepKind
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.plugins.hermes_forms import call_as_known_to, history
 from tiercron.runs.plugins.layout import Plugin
 from tiercron.runs.plugins.listing import named
-from tiercron.runs.plugins.of_run import RunPlugins, session_keywords, tell_the_reader
+from tiercron.runs.plugins.of_run import RunPlugins, session_keywords
 from tiercron.runs.plugins.process import Registered
-from tiercron.runs.steps import ClaimLost
+from tiercron.runs.steps import ClaimLost, StepNotes, digest_of
 from tiercron.runs.tools.plugins import error_in
 from tiercron.runs.tools.toolset import ToolOutput, ToolUse
+from tiercron.store.blobs import Document
+
+_FAILURES = "hooks/failed/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +55,8 @@ class Hooks:
         self._run = run
         self._lock = asyncio.Lock()
         self._plugins: dict[Plugin, Registered] | None = None
+        earlier = (step for key, step in run.stored.items() if key.startswith(_FAILURES))
+        run.notices += (json.loads(step.result)["text"] for step in earlier)
 
     async def before_conversation(self, run: JobRun, prompt: str, hop: Hop) -> str:
         """Text to add to the prompt."""
@@ -66,7 +73,7 @@ class Hooks:
             except NotNow:
                 raise
             except Failed as error:
-                _report(run, callback, error, "so its context is missing")
+                await self._report(callback, error, "so its context is missing")
                 continue
             context = value.get("context") if isinstance(value, dict) else value
             if context and isinstance(value, dict | str):
@@ -81,7 +88,7 @@ class Hooks:
             except NotNow:
                 raise
             except Failed as error:
-                _report(use.run, callback, error, "so a tool call was blocked")
+                await self._report(callback, error, "so a tool call was blocked")
                 return Objection("block", f"{callback} failed: {error}")
             if isinstance(value, dict):
                 action, message = str(value.get("action")).lower(), str(value.get("message") or "")
@@ -105,16 +112,17 @@ class Hooks:
             }
 
         for callback in await self._callbacks("post_tool_call"):
-            await _notify(callback, use.run, use.key, about(callback))
+            await self._notify(callback, use.run, use.key, about(callback))
         for callback in await self._callbacks("transform_tool_result"):
             try:
                 text = await _transform(callback, use.run, use.key, about(callback))
             except Failed as error:
-                _report(use.run, callback, error, "so a tool's result was withheld")
+                await self._report(callback, error, "so a tool's result was withheld")
                 ending = "reported an error" if output.is_error else "succeeded"
+                ending = "its outcome is unknown" if output.unknown else ending
                 # Not even the hook's error is passed on, since it may quote the result.
                 why = f"The tool ran and {ending}, but its result is withheld: {callback} failed."
-                return ToolOutput(why, is_error=True)
+                return ToolOutput(why, is_error=True, unknown=output.unknown)
             if text is not None and text != output.text:
                 output = replace(output, text=text, images=())
         return output
@@ -137,8 +145,32 @@ class Hooks:
                 "assistant_response": answer,
                 "conversation_history": history(messages),
             }
-            await _notify(callback, run, "hooks", keywords)
+            await self._notify(callback, run, "hooks", keywords)
         return answer
+
+    async def _notify(
+        self, callback: _Callback, run: JobRun, key: str, keywords: dict[str, Any]
+    ) -> None:
+        try:
+            await _fire(callback, run, key, keywords)
+        except Failed as error:
+            await self._report(callback, error, "and the run went on")
+
+    async def _report(self, callback: _Callback, error: Failed, effect: str) -> None:
+        if isinstance(error, ClaimLost):
+            raise error
+        # Without the plugin's own words, which may quote the run's data.
+        run, where = self._run, str(error).partition(": ")[0]
+        log("hook_failed", logging.WARNING, run=run.caller.run_id, hook=callback.hook, cause=where)
+        notice = f"{callback} failed ({where[:100]}), {effect}"
+
+        async def remember(_: StepNotes) -> Document:
+            return {"text": notice}
+
+        if notice not in run.notices:
+            run.notices.append(notice)
+            # A run that waits and goes on does not fire the hook again, but must still say so.
+            await run.ensure(_FAILURES + digest_of(notice)[:8], StepKind.TOOL, remember, digest="")
 
     async def _callbacks(self, hook: str) -> list[_Callback]:
         async with self._lock:
@@ -182,19 +214,3 @@ async def _transform(
     if value is None or isinstance(value, str):
         return value
     raise Failed(f"it returned a {type(value).__name__}; return text, or None for no change")
-
-
-async def _notify(callback: _Callback, run: JobRun, key: str, keywords: dict[str, Any]) -> None:
-    try:
-        await _fire(callback, run, key, keywords)
-    except Failed as error:
-        _report(run, callback, error, "and the run went on")
-
-
-def _report(run: JobRun, callback: _Callback, error: Failed, effect: str) -> None:
-    if isinstance(error, ClaimLost):
-        raise error
-    # Without the plugin's own words, which may quote the run's data.
-    where = str(error).partition(": ")[0]
-    log("hook_failed", logging.WARNING, run=run.caller.run_id, hook=callback.hook, cause=where)
-    tell_the_reader(run, f"{callback} failed ({where}), {effect}")

@@ -14,11 +14,11 @@ from tiercron.config.job import Job
 from tiercron.config.problems import Fault, Place, suggest
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Image, Tool
-from tiercron.llm.structured import json_check
+from tiercron.llm.structured import schema_check
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.plugins.layout import Plugin, plugins_of
 from tiercron.runs.plugins.listing import Load, clash, load_once, named, not_loaded, search
-from tiercron.runs.plugins.of_run import RunPlugins, session_keywords, tell_the_reader
+from tiercron.runs.plugins.of_run import RunPlugins, session_keywords
 from tiercron.runs.plugins.process import PluginTool, Raised, Registered, Unfinished
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 
@@ -54,7 +54,7 @@ class PluginTools:
                 offered.append(OfferedTool(tool, Effect.ACTS))
             else:
                 why = f"the tool {name} was not offered: its check_fn in {plugin.label} says no"
-                tell_the_reader(run, why)
+                run.notices.append(why)
         return offered
 
     async def call(self, use: ToolUse) -> ToolOutput:
@@ -68,6 +68,7 @@ class PluginTools:
             why = f"The tool failed at {str(error).partition(': ')[0]}: {error.words}"
         except Unfinished as error:
             why = f"{error}. The outcome is unknown: the tool may have done its work."
+            return ToolOutput(why, is_error=True, unknown=True)
         except Failed as error:  # NotNow too: the handler has begun, and must not run again.
             why = f"The tool failed: {error}"
         return ToolOutput(why, is_error=True)
@@ -131,7 +132,7 @@ def _check(plugin: Plugin, name: str, about: PluginTool) -> None:
         rule = "use up to 64 letters, digits, _ and -"
         raise Failed(f"{plugin.label}: providers refuse the tool name {name!r}; {rule}")
     try:
-        json_check(about.parameters)
+        schema_check(about.parameters)
     except ValueError as error:
         raise Failed(f"{plugin.label}: the `parameters` of {name}: {error}") from None
 

@@ -2,21 +2,26 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from threading import Event
 
-from tiercron.config.files import read_text
 from tiercron.config.home import Home
 from tiercron.config.job import Job
 from tiercron.config.problems import ConfigError, Fault
 from tiercron.config.skills import AUTO, SKILL_FILE, Skill, Skills
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Tool
+from tiercron.core.process import MAX_INPUT
+from tiercron.runs.files import file_text
 from tiercron.runs.job_run import JobRun
+from tiercron.runs.tools.folder import Folder
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 
 READ_SKILL_FILE = "read_skill_file"
 _MOST_LISTED = 50
+_OWN_FOLDER = re.compile(r"^(\$\{\w*SKILL_DIR\}|\{baseDir\})/")  # As skills write their paths.
 
 
 async def chosen(run: JobRun) -> tuple[str, ...]:
@@ -57,13 +62,19 @@ def _found(home: Home, names: Sequence[str]) -> list[Skill]:
         raise Failed(f"skills: {error}") from None
 
 
+def _folder(home: Home, skill: Skill) -> Folder:
+    return Folder(home, home.root / "skills" / skill.path)
+
+
 def _other_files(home: Home, skill: Skill) -> list[str]:
-    top, found = home.root / "skills" / skill.path, []
-    for folder, inner, files in os.walk(top):
-        inner[:] = [name for name in inner if not name.startswith((".", "__pycache__"))]
-        paths = (Path(folder, name) for name in files if not name.startswith("."))
-        found += [path.relative_to(top).as_posix() for path in paths if not path.is_symlink()]
-    return sorted((f for f in found if f.lower() != SKILL_FILE), key=lambda f: (f.count("/"), f))
+    entries = _folder(home, skill).walk(".", Event())
+    names = (entry.name for entry in entries if entry.size is not None)
+    return [name for name in names if name.lower() != SKILL_FILE and not _is_hidden(name)]
+
+
+def _is_hidden(path: str) -> bool:
+    """A skill's scripts may keep their keys in a `.env` beside them."""
+    return any(name.startswith(".") for name in path.split("/"))
 
 
 class SkillFiles:
@@ -89,12 +100,15 @@ class SkillFiles:
         return await asyncio.to_thread(self._read, use.arguments["skill"], use.arguments["path"])
 
     def _read(self, name: str, path: str) -> ToolOutput:
-        skill = self._with_files().get(name)
-        if not skill or path not in _other_files(self._home, skill):
-            return ToolOutput(f"The skill has no file {path}.", is_error=True)
         try:
-            return ToolOutput(read_text(self._home.root / "skills" / name, path))
-        except ConfigError as error:
+            if not (skill := self._with_files().get(name)):
+                raise Failed(f"the skill {name} has no files any more")
+            folder = _folder(self._home, skill)
+            file = folder.read(_OWN_FOLDER.sub("", path), MAX_INPUT)
+            if _is_hidden(os.path.relpath(file.real, folder.root)):
+                raise Failed("hidden files are not part of a skill")
+            return ToolOutput(file_text(path, file.data, None))
+        except Failed as error:
             return ToolOutput(str(error), is_error=True)
 
 
