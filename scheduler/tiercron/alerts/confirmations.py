@@ -27,9 +27,8 @@ def questions(settings: Settings, run: Run, calls: Sequence[Confirmation]) -> li
             *_listed(run, calls, trusted=trusted),
         ]
         sensitive = trusted and any(call.sensitive for call in calls)
-        messages.append(
-            NewMessage(name, title, "\n".join(lines), run.id, run.job, sensitive=sensitive)
-        )
+        about = name, title, "\n".join(lines), run.id, run.job
+        messages.append(NewMessage(*about, sensitive=sensitive, question=True))
     return messages
 
 

@@ -356,6 +356,9 @@ class OutboxWorker:
 def _content(message: OutboxMessage, target: Target) -> Content:
     # Decided at the last moment: the target may have lost its trust while the message waited.
     if message.sensitive and not target.trusted:
+        if message.question:
+            body = f"Its calls are sensitive. Read them with `tiercron show {message.run_id}`."
+            return Content(message.title, body)
         body = "Its output is sensitive, so it was not sent here. "
         body += f"Read it with `tiercron show {message.run_id}`."
         return Content(f"tiercron: {message.job} finished", body)

@@ -4,9 +4,14 @@ import click
 
 from tiercron.cli.common import current_home, json_option, run_argument, say
 from tiercron.cli.run import in_session, report
+from tiercron.cli.transcript_view import one_line
 from tiercron.config.catalog import load_job
-from tiercron.store import confirmations, runs
+from tiercron.config.home import Home
+from tiercron.config.job import Job
+from tiercron.store import confirmations, reports, runs
 from tiercron.store.database import Database
+
+_MOST_LISTED = 20
 
 
 @click.command()
@@ -30,11 +35,23 @@ def _decide(run_id: int, approved: bool, as_json: bool) -> None:
     with Database.of(home) as database:
         job = load_job(home, database.read(runs.get, run_id).job)
         calls = database.write(confirmations.decide, run_id, approved, database.now())
-    for call in calls:
-        say(f"{'Approved' if approved else 'Denied'}: {call.tool} {call.arguments}", err=True)
+    word = "Approved" if approved else "Denied"
+    for call in calls[:_MOST_LISTED]:
+        say(f"{word}: {call.tool} {one_line(call.arguments)}", err=True)
+    if len(calls) > _MOST_LISTED:
+        say(f"{word}: {len(calls) - _MOST_LISTED:,} more calls", err=True)
     if in_session(home, job, None, lambda session: session.go_on(run_id, job)):
         report(home, run_id, as_json)
     elif as_json:
         report(home, run_id, as_json, exit_code=0)
     else:
-        say(f"The daemon goes on with run {run_id}; `tiercron show {run_id}` says how it ends.")
+        say(f"{_what_follows(home, job, run_id)}; `tiercron show {run_id}` says how it ends.")
+
+
+def _what_follows(home: Home, job: Job, run_id: int) -> str:
+    with Database.of(home) as database:
+        if job.name in database.read(reports.paused_jobs):
+            return f"{job.name} is paused. Run {run_id} goes on after `tiercron resume {job.name}`"
+    if job.runs_on:
+        return f"Run {run_id} goes on in a daemon with the label {job.runs_on}"
+    return f"The daemon goes on with run {run_id}"

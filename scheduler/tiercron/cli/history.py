@@ -116,7 +116,8 @@ def alerts(limit: int, as_json: bool) -> None:
             for line in f"{incident.body}\n{affected(incident)}".strip().splitlines():
                 say(f"  {line}")
     for message in messages[:limit]:
-        what = f"the delivery of run {message.run_id}" if message.run_id else "an alert"
+        kind = "question" if message.question else "delivery"
+        what = f"the {kind} of run {message.run_id}" if message.run_id else "an alert"
         say(f"{what} to {destination(message)} is {message_state(message, zone)}")
     if len(messages) > limit:
         say(f"And {len(messages) - limit:,} more messages are not sent yet: `--limit` lists more.")

@@ -1,20 +1,23 @@
 """Stored records as programs and people read them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any
 
 from tiercron.cli.common import print_table, say
+from tiercron.cli.transcript_view import print_awaiting, print_transcript
 from tiercron.config.home import Home
 from tiercron.core.clock import iso, span, wall
 from tiercron.core.messages import Usage
-from tiercron.core.outcomes import LOST, Trigger
+from tiercron.core.outcomes import LOST, OPENING, OUTPUT, TURNS, Trigger
 from tiercron.store import run_details, runs
 from tiercron.store.database import Database
 from tiercron.store.keys import Cooldown
 from tiercron.store.reports import usage_of
 from tiercron.store.run_details import RunDetails
 from tiercron.store.tables import Attempt, OutboxMessage, Run, Step
+from tiercron.store.transcript import Transcript
 from tiercron.store.wording import (
     counts_in_words,
     destinations,
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 _MOST_STEPS = 40
 _MOST_NOT_DONE = 20
 _MOST_OUTPUTS = 50
+_MOST_OTHER_REQUESTS = 8
 COLOURS = {"ok": "green", "done": "green", "waiting": "yellow", "partial": "yellow"}
 COLOURS |= dict.fromkeys(LOST, "red")
 
@@ -71,21 +75,23 @@ def run_json(
         "title": run.title,
         "output": run.output,
         "usage": usage_json(usage or usage_of(made)),
-        "attempts": [
-            {
-                "provider": attempt.provider,
-                "model": attempt.model,
-                "key": attempt.key,
-                "outcome": attempt.outcome,
-                "http_status": attempt.http_status,
-                "task": attempt.task or None,
-                "detail": attempt.detail or None,
-                "at": iso(attempt.at, zone),
-                "seconds": round(attempt.seconds, 3),
-                "cost_usd": attempt.cost_usd,
-            }
-            for attempt in made
-        ],
+        "attempts": [attempt_json(attempt, zone) for attempt in made],
+    }
+
+
+def attempt_json(attempt: Attempt, zone: tzinfo) -> dict[str, Any]:
+    return {
+        "provider": attempt.provider,
+        "model": attempt.model,
+        "key": attempt.key,
+        "outcome": attempt.outcome,
+        "http_status": attempt.http_status,
+        "task": attempt.task or None,
+        "step": attempt.step or None,
+        "detail": attempt.detail or None,
+        "at": iso(attempt.at, zone),
+        "seconds": round(attempt.seconds, 3),
+        "cost_usd": attempt.cost_usd,
     }
 
 
@@ -109,6 +115,11 @@ def whole_run_json(record: RunDetails, zone: tzinfo) -> dict[str, Any]:
     requests, sent = record.requests, sum(count for _, count in record.deliveries)
     return run_json(record.run, requests.listed, zone, requests.usage) | {
         "deliveries": [message_json(message, zone) for message in record.messages],
+        "questions": [message_json(message, zone) for message in record.questions],
+        "awaiting": [
+            {"step": call.key, "tool": call.tool, "arguments": call.arguments}
+            for call in record.awaiting
+        ],
         "steps": [step_json(step, zone) for step in (*record.steps, *record.item_steps)],
         "not_done": [
             {"number": item.number, "key": item.key, "status": item.status, "cause": item.detail}
@@ -162,28 +173,69 @@ def delivery_lines(record: RunDetails, zone: tzinfo) -> list[str]:
     ]
 
 
-def print_run(record: RunDetails, zone: tzinfo) -> None:
+def question_lines(record: RunDetails, zone: tzinfo) -> list[str]:
+    """How the latest question to each target stands."""
+    latest = {message.target: message for message in record.questions}
+    return [f"{target}: {message_state(message, zone)}" for target, message in latest.items()]
+
+
+def print_run(record: RunDetails, zone: tzinfo, talk: Transcript | None = None) -> None:
+    """What a transcript tells is left out of the tables."""
     run, made, done = record.run, record.requests.own, record.steps
+    _print_facts(record, zone)
+    if talk:
+        told = {attempt.id for turn in talk.all_turns() for attempt in turn.attempts}
+        made = [attempt for attempt in made if attempt.id not in told]
+        done = [s for s in done if s.key not in (OPENING, OUTPUT) and not s.key.startswith(TURNS)]
+    _print_steps(done)
+    if talk and len(made) > _MOST_OTHER_REQUESTS:
+        _print_counts("Other requests", Counter((_asked(a), a.outcome) for a in made))
+    else:
+        _print_attempts(made, zone)
+    _print_items(record)
+    if talk:
+        say()
+        print_transcript(talk, record, zone, run.output)
+    if run.output and (run.items_ok or 0) > _MOST_OUTPUTS:
+        # Each item's output is one line of the list.
+        say("\n" + "\n".join(run.output.split("\n", _MOST_OUTPUTS + 1)[:-1]))
+        more = (run.items_ok or 0) - _MOST_OUTPUTS
+        say(f"And {more:,} more: `tiercron show {run.id} --output` prints them all.")
+    elif run.output:
+        say(f"\n{run.output.rstrip()}")
+    if record.awaiting:
+        say()
+        print_awaiting(record, zone)
+
+
+def _print_facts(record: RunDetails, zone: tzinfo) -> None:
+    run = record.run
     text, colour = status_cell(run)
     say(f"Run {run.id} of {run.job}: {text}", colour or None)
     usage, ended = record.requests.usage, run.started_at and run.finished_at
     last = f" to {wall(run.last_slot, zone)}" if run.slots > 1 else ""
+    cached = f" ({usage.cache_read_tokens} cached)" if usage.cache_read_tokens else ""
+    used = f"{usage.input_tokens} in{cached}, {usage.output_tokens} out"
+    for_a_person = record.awaiting and run.wake_at == run.deadline
     facts = {
         "reason": run.reason,
         "slot": wall(run.slot, zone) + last + _origin(run),
         "took": ended and span((run.finished_at or 0) - (run.started_at or 0)),
-        "resumes": run.wake_at and wall(run.wake_at, zone),
+        "resumes": not for_a_person and run.wake_at and wall(run.wake_at, zone),
         "model": run.model and f"{run.model} ({run.tier} tier)",
         "items": counts_in_words(item_counts(run) or {}),
         "sensitive": run.sensitive_reason,
-        "usage": usage.total_tokens
-        and f"{usage.input_tokens} in, {usage.output_tokens} out, cost {money(usage.cost_usd)}",
+        "usage": usage.total_tokens and f"{used}, cost {money(usage.cost_usd)}",
         "title": run.title,
     }
+    asked = [("question", line) for line in question_lines(record, zone)]
     deliveries = [("delivery", line) for line in delivery_lines(record, zone)]
-    for name, value in (*facts.items(), *deliveries):
+    for name, value in (*facts.items(), *asked, *deliveries):
         if value:
             say(f"  {name:<10} {value}")
+
+
+def _print_steps(done: Sequence[Step]) -> None:
     if done:
         say()
         print_table(
@@ -195,6 +247,13 @@ def print_run(record: RunDetails, zone: tzinfo) -> None:
         )
         if len(done) > _MOST_STEPS:
             say(f"And {len(done) - _MOST_STEPS:,} more steps: `--json` lists them all.")
+
+
+def _asked(attempt: Attempt) -> str:
+    return f"{attempt.provider}/{attempt.model}" + (f" ({attempt.task})" if attempt.task else "")
+
+
+def _print_attempts(made: Sequence[Attempt], zone: tzinfo) -> None:
     if made:
         say()
         print_table(
@@ -202,7 +261,7 @@ def print_run(record: RunDetails, zone: tzinfo) -> None:
             (
                 (
                     short_time(a.at, zone)[11:],
-                    f"{a.provider}/{a.model}" + (f" ({a.task})" if a.task else ""),
+                    _asked(a),
                     a.key or "",
                     (f"{a.outcome} {a.http_status or ''}", COLOURS.get(a.outcome, "red")),
                     span(a.seconds),
@@ -211,26 +270,22 @@ def print_run(record: RunDetails, zone: tzinfo) -> None:
                 for a in made
             ),
         )
-    _print_items(record)
-    if run.output and (run.items_ok or 0) > _MOST_OUTPUTS:
-        # Each item's output is one line of the list.
-        say("\n" + "\n".join(run.output.split("\n", _MOST_OUTPUTS + 1)[:-1]))
-        more = (run.items_ok or 0) - _MOST_OUTPUTS
-        say(f"And {more:,} more: `tiercron show {run.id} --output` prints them all.")
-    elif run.output:
-        say(f"\n{run.output.rstrip()}")
 
 
-def _print_items(record: RunDetails) -> None:
-    if counts := record.requests.for_items:
+def _print_counts(heading: str, counts: Counter[tuple[str, str]]) -> None:
+    if counts:
         say()
         print_table(
-            ("Requests for items", "Model", "Outcome"),
+            (heading, "Model", "Outcome"),
             (
                 (f"{count:,}", model, (outcome, COLOURS.get(outcome, "red")))
                 for (model, outcome), count in counts.most_common()
             ),
         )
+
+
+def _print_items(record: RunDetails) -> None:
+    _print_counts("Requests for items", record.requests.for_items)
     if shown := record.not_done[:_MOST_NOT_DONE]:
         say()
         print_table(
@@ -243,5 +298,8 @@ def _print_items(record: RunDetails) -> None:
         failed = (step for step in record.item_steps if step.status == "failed")
         key = next(failed, record.item_steps[0]).key
         say(f"\nSteps of items: {counts_in_words(record.item_step_counts)}.")
-        see = f"tiercron show {record.run.id} --step {key}"
-        say(f"`{see}` shows one; add `--request` for only what the model was asked.")
+        see = f"tiercron show {record.run.id} --step"
+        if any(step.key.endswith(f"/{OPENING}") for step in record.item_steps):
+            say(f"`{see} {'/'.join(key.split('/')[:2])}` shows one item's conversation.")
+        else:
+            say(f"`{see} {key}` shows one; add `--request` for only what the model was asked.")

@@ -23,6 +23,7 @@ from tiercron.cli.common import (
     run_argument,
     say,
 )
+from tiercron.cli.transcript_view import print_awaiting
 from tiercron.cli.work import with_engine
 from tiercron.config.catalog import load_job
 from tiercron.config.home import Home
@@ -45,6 +46,7 @@ _Given = Mapping[str, Path | str]
 
 _EXIT_CODES = {Status.OK: 0, Status.SKIPPED: 0, Status.BLOCKED: 3}
 _PROGRESS_EVERY = 3
+_MOST_AWAITING = 20
 _IMAGE_DATA = re.compile(r'((?:"data:image/\w+;base64,|"data": ")[\w+/]{24})[\w+/=]+')
 _wait_option = click.option(
     "--wait",
@@ -272,10 +274,15 @@ def report(
         if run.output and with_output:
             say(run.output.rstrip("\n"), err=run.status not in WITH_OUTPUT)
         status, colour = records.status_cell(run)
-        parts = f"run {run.id}: {status}", run.model, run.reason
+        only_asks = record.awaiting and run.items_ok is None  # The lines below say it better.
+        parts = f"run {run.id}: {status}", run.model, None if only_asks else run.reason
         say("; ".join(filter(None, parts)), colour or None, err=True)
         for line in records.delivery_lines(record, zone):
             say(f"delivery to {line}", err=True)
+        if record.awaiting:
+            for line in records.question_lines(record, zone):
+                say(f"question to {line}", err=True)
+            print_awaiting(record, zone, _MOST_AWAITING, err=True)
     sys.exit(_EXIT_CODES.get(Status(run.status), 1) if exit_code is None else exit_code)
 
 

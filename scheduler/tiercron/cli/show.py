@@ -1,22 +1,29 @@
 """`tiercron show`: one run, one of its steps, or what its model was asked."""
 
+import json
+import re
 from base64 import b64encode
+from datetime import tzinfo
 from typing import Any
 
 import click
 
 from tiercron.cli import records
 from tiercron.cli.common import current_home, json_option, print_json, run_argument, say
+from tiercron.cli.transcript_view import print_transcript, transcript_json
 from tiercron.config.problems import suggest
 from tiercron.core.errors import Failed, UsageError
 from tiercron.core.message_forms import describe, message_from_json
-from tiercron.core.outcomes import OUTPUT, StepKind
-from tiercron.store import run_details, runs, steps
+from tiercron.core.messages import Image
+from tiercron.core.outcomes import ITEM_STEPS, OUTPUT, TURNS, StepKind
+from tiercron.store import run_details, runs, steps, transcript
 from tiercron.store.blobs import Document
 from tiercron.store.database import Database
 from tiercron.store.run_details import RunDetails
 from tiercron.store.tables import Step
+from tiercron.store.transcript import Transcript
 
+_FIRST_TURN = rf"({ITEM_STEPS}[0-9]+/)?{TURNS}1"
 _INTERNAL = {
     "usage",
     "redacted",
@@ -33,7 +40,7 @@ _INTERNAL = {
 
 @click.command()
 @run_argument
-@click.option("--step", "key", metavar="KEY", help="Show one step whole, such as input/news.")
+@click.option("--step", "key", metavar="KEY", help="Show one step whole, such as turn/3.")
 @click.option("--request", is_flag=True, help="Show what the model was asked.")
 @click.option("--job", "job_file", is_flag=True, help="Show the job's file as it was.")
 @click.option("--output", is_flag=True, help="Print only the output, whole.")
@@ -41,7 +48,7 @@ _INTERNAL = {
 def show(
     run_id: int, key: str | None, request: bool, job_file: bool, output: bool, as_json: bool
 ) -> None:
-    """Show one run with its steps, attempts, deliveries and output."""
+    """Show one run with its steps, attempts, deliveries and output, or its transcript."""
     home = current_home()
     record, zone = records.read_run(home, run_id), home.settings.timezone
     if output:
@@ -50,23 +57,51 @@ def show(
         text = record.run.output
         print_json({"output": text}) if as_json else say((text or "").rstrip("\n"))
         return
-    if not (key or request or job_file):
-        if as_json:
-            print_json(records.whole_run_json(record, zone))
-        else:
-            records.print_run(record, zone)
-        return
     with Database.of(home) as database:
         if job_file:
             if (source := database.read(runs.job_source, record.run)) is None:
                 raise UsageError(f"the job's file was not stored with run {run_id}")
             print_json({"job_file": source}) if as_json else say(source.rstrip())
+        elif key or request:
+            try:
+                _show_steps(database, record, key, request, as_json, zone)
+            except ValueError as error:
+                raise Failed(f"the step cannot be read: {error}") from None
+        else:
+            _show_run(database, record, as_json, zone)
+
+
+def _show_run(database: Database, record: RunDetails, as_json: bool, zone: tzinfo) -> None:
+    try:
+        talk = database.read(transcript.read, record.run.id)
+    except ValueError as error:
+        talk = None
+        say(f"warning: the conversation cannot be read: {error}", "yellow", err=True)
+    if as_json:
+        told = {"transcript": talk and transcript_json(talk, zone)}
+        print_json(records.whole_run_json(record, zone) | told)
+    else:
+        records.print_run(record, zone, talk)
+
+
+def _show_steps(
+    database: Database,
+    record: RunDetails,
+    key: str | None,
+    request: bool,
+    as_json: bool,
+    zone: tzinfo,
+) -> None:
+    _require_steps(record)
+    run_id, key = record.run.id, key and key.rstrip("/")
+    is_item = re.fullmatch(rf"{ITEM_STEPS}[0-9]+", key or "")
+    if key and is_item and (talk := database.read(transcript.read, run_id, f"{key}/")):
+        if not request:
+            _show_item(database, record, key, talk, as_json, zone)
             return
-        chosen = [_named(database, record, key)] if key else _asking(record)
-        try:
-            found = [(step, *database.read(steps.whole, run_id, step.key)) for step in chosen]
-        except ValueError as error:
-            raise Failed(f"the step cannot be read: {error}") from None
+        key = talk.turns[0].key if talk.turns else talk.key
+    chosen = [_named(database, record, key)] if key else _asking(record)
+    found = [(step, *_whole(database, step, with_turns=request or as_json)) for step in chosen]
     if as_json:
         each = [
             records.step_json(step, zone) | _plain({"request": asked, "result": result})
@@ -77,8 +112,35 @@ def show(
     for step, asked, result in found:
         say(f"Step {step.key} of run {run_id}: {step.kind}, {step.status}", "cyan")
         _print(asked, "text")
-        if not request:
+        if not request or "tools" in result:  # An agent's opening is what its model was asked.
             _print(result, "stdout" if "command" in asked and "error" not in result else "result")
+
+
+def _show_item(
+    database: Database, record: RunDetails, key: str, talk: Transcript, as_json: bool, zone: tzinfo
+) -> None:
+    run_id = record.run.id
+    step = database.read(run_details.step_named, run_id, f"{key}/{OUTPUT}")
+    result = database.read(steps.whole, run_id, step.key)[1] if step else {}
+    if as_json:
+        about = records.step_json(step, zone) if step else {"key": key}
+        told = {"request": {}, "result": _plain(result), "transcript": transcript_json(talk, zone)}
+        print_json(about | told)
+        return
+    say(f"Step {key} of run {run_id}: {step.status if step else 'not finished'}\n", "cyan")
+    print_transcript(talk, record, zone, result.get("text"))
+    shown = {name: result[name] for name in ("error", "troubles", "text") if result.get(name)}
+    _print(shown, "result")
+
+
+def _whole(database: Database, step: Step, *, with_turns: bool) -> tuple[Document, Document]:
+    """An agent's turns and calls store no request, since the steps before them hold it."""
+    asked, result = database.read(steps.whole, step.run_id, step.key)
+    if not asked and TURNS in step.key and (with_turns or step.kind == StepKind.TOOL):
+        from tiercron.runs.agent.requests import request_of
+
+        asked = database.read(request_of, step.run_id, step.key)
+    return asked, result
 
 
 def _require_steps(record: RunDetails) -> None:
@@ -88,7 +150,6 @@ def _require_steps(record: RunDetails) -> None:
 
 
 def _named(database: Database, record: RunDetails, key: str) -> Step:
-    _require_steps(record)
     by_key = {step.key: step for step in record.steps}
     if step := by_key.get(key) or by_key.get(f"input/{key}"):
         return step
@@ -100,8 +161,10 @@ def _named(database: Database, record: RunDetails, key: str) -> Step:
 
 
 def _asking(record: RunDetails) -> list[Step]:
-    """The step that asked for the output; for a plugin, each call; for items, the first."""
-    _require_steps(record)
+    """The step that asked for the output; a plugin's calls; the first item or turn."""
+    every = (*record.steps, *record.item_steps)
+    if turn := next((s for s in every if re.fullmatch(_FIRST_TURN, s.key)), None):
+        return [turn]
     if first := run_details.first_asking(record):
         return first
     models = [step for step in record.steps if step.kind == StepKind.MODEL]
@@ -112,9 +175,14 @@ def _asking(record: RunDetails) -> list[Step]:
 
 def _print(document: Document, text_is: str) -> None:
     for name, value in document.items():
-        if name == "messages":
-            for message in map(message_from_json, value):
+        if name in ("messages", "message"):
+            for message in map(message_from_json, value if name == "messages" else [value]):
                 _section(message.role, "\n\n".join(map(describe, message.parts)))
+        elif name == "tools":
+            for tool, description, schema in json.loads(value):
+                _section(f"tool {tool}", f"{description}\n{json.dumps(schema, ensure_ascii=False)}")
+        elif name == "images":
+            _section(name, "\n".join(describe(Image(*image)) for image in value))
         elif name == "items":
             _section(name, value.decode(errors="replace"))
         elif isinstance(value, bytes):

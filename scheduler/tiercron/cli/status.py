@@ -6,7 +6,7 @@ import click
 
 from tiercron.alerts.notices import in_brief
 from tiercron.cli import records
-from tiercron.cli.common import home_root, json_option, print_json, print_table, say
+from tiercron.cli.common import home_root, json_option, print_json, print_table, say, tally
 from tiercron.config.catalog import Watcher
 from tiercron.config.job import Job
 from tiercron.core.clock import iso, span, system_clock, wall
@@ -14,7 +14,7 @@ from tiercron.core.outcomes import LOST, Status
 from tiercron.daemon.lock import running_daemons
 from tiercron.failover.overview import overview
 from tiercron.routing.plan import plan_route
-from tiercron.store import incidents, keys, outbox, reports
+from tiercron.store import confirmations, incidents, keys, outbox, reports
 from tiercron.store.database import Database
 from tiercron.store.wording import destination, short_time
 
@@ -38,6 +38,7 @@ def status(as_json: bool) -> None:
         pools = overview(home, database.read(keys.pool_state), now)
         found = database.read(incidents.open_incidents)
         unsent = database.read(outbox.unsent)
+        asking = database.read(confirmations.unanswered)
     cooling = [(key, model, c) for key in pools for model, c in key.cooldowns]
     coming = (job for job in catalog.jobs.values() if job.name not in paused)
     upcoming = min(((at, j.name) for j in coming if (at := j.next_slot(now, zone))), default=None)
@@ -55,6 +56,10 @@ def status(as_json: bool) -> None:
                 "broken": dict(catalog.broken),
                 "last_24h": counts,
                 "next": upcoming and {"job": upcoming[1], "slot": iso(upcoming[0], zone)},
+                "awaiting": [
+                    {"run": run.id, "job": run.job, "calls": n, "until": iso(run.deadline, zone)}
+                    for run, n in asking
+                ],
                 "cooling": records.cooling_json(pools, zone),
                 "incidents": [incident.title for incident in found],
                 "unsent": [records.message_json(m, zone) | {"to": destination(m)} for m in unsent],
@@ -74,9 +79,15 @@ def status(as_json: bool) -> None:
         line("daemon", f"{'running' if alive else 'stuck'} ({about})", "green" if alive else "red")
     soon = f"; next is {upcoming[1]}, {wall(upcoming[0], zone)}" if upcoming else ""
     line("jobs", f"{len(catalog.jobs)}" + (f", {len(paused)} paused" if paused else "") + soon)
-    tally = ", ".join(f"{counts[status]} {status}" for status in Status if status in counts)
+    ended = ", ".join(f"{counts[status]} {status}" for status in Status if status in counts)
     colour = "yellow" if Status.PARTIAL in counts else None
-    line("last 24h", tally or "no runs", "red" if any(s in counts for s in LOST) else colour)
+    line("last 24h", ended or "no runs", "red" if any(s in counts for s in LOST) else colour)
+    for run, count in asking[:10]:
+        left = f"{span(run.deadline - now)} left" if run.deadline > now else "past its deadline"
+        what = f"run {run.id} of {run.job} waits for a person: {tally(call=count)}, {left}"
+        line("confirm", f"{what}; see `tiercron show {run.id}`", "yellow")
+    if len(asking) > 10:
+        line("confirm", f"and {len(asking) - 10:,} more runs, which `--json` lists", "yellow")
     for file in catalog.broken:
         line("broken", f"{file}; see `tiercron check`", "red")
     for key, model, cooldown in cooling:

@@ -1,5 +1,6 @@
 """How a request and a run can end."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -140,6 +141,12 @@ OPENING, TURNS = "opening", "turn/"
 A turn is `turn/3`, and that turn's first call `turn/3/tool/1-read_file`. A delegate's conversation
 has the same keys under its call's.
 """
+
+
+def call_key(turn: str, number: int, tool: str, offered: Container[str]) -> str:
+    """A name that the model has made up stays out of the key."""
+    return f"{turn}/tool/{number}-{tool if tool in offered else 'unknown'}"
+
 
 ACTION = "action"
 """The digest of the step of a tool call that is not read-only."""

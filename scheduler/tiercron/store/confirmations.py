@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, delete, exists, select, update
+from sqlalchemy import Connection, delete, exists, func, select, update
 
 from tiercron.core.errors import UsageError
 from tiercron.store import runs
 from tiercron.store.sql import rows, upsert
-from tiercron.store.tables import Confirmation, confirmations
+from tiercron.store.tables import Confirmation, Run, confirmations
 from tiercron.store.tables import runs as runs_table
 
 _UNDECIDED = confirmations.c.approved.is_(None)
@@ -56,6 +56,15 @@ def waiting(conn: Connection, run_id: int) -> list[Confirmation]:
     query = select(confirmations).where(confirmations.c.run_id == run_id, _ASKED)
     found = rows(Confirmation, conn.execute(query))
     return sorted(found, key=lambda call: [part.zfill(9) for part in call.key.split("/")])
+
+
+def unanswered(conn: Connection) -> list[tuple[Run, int]]:
+    """The unfinished runs that have asked a person, each with how many calls it asks about."""
+    asked = select(confirmations.c.run_id, func.count()).where(_ASKED)
+    counts = dict(conn.execute(asked.group_by(confirmations.c.run_id)).all())
+    its = runs_table.c.id.in_(select(confirmations.c.run_id).where(_ASKED))
+    found = conn.execute(select(*runs.SUMMARY).where(its, runs.OPEN).order_by(runs_table.c.id))
+    return [(run, counts[run.id]) for run in rows(Run, found) if run.id in counts]
 
 
 def decide(conn: Connection, run_id: int, approved: bool, now: float) -> list[Confirmation]:

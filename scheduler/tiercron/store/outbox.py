@@ -43,6 +43,7 @@ class NewMessage:
     """For an `http` delivery. Its `target` is the URL's origin, and its `title` the item's key."""
     distinctive_lines: tuple[str, ...] = ()
     """For the mark of a sensitive file that is not simply the run's output."""
+    question: bool = False
 
 
 _COLUMNS = [name for name in NewMessage.__slots__ if name in outbox.c]

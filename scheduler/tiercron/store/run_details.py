@@ -10,16 +10,27 @@ from sqlalchemy import BigInteger, Connection, case, func, select
 
 from tiercron.core.messages import Usage
 from tiercron.core.outcomes import ITEM_STEPS, NOT_DONE, StepKind
+from tiercron.store import confirmations
 from tiercron.store import outbox as messages
 from tiercron.store import steps as stored_steps
 from tiercron.store.sql import chunks, rows
-from tiercron.store.tables import Attempt, OutboxMessage, Run, Step, attempts, outbox, steps
+from tiercron.store.tables import (
+    Attempt,
+    Confirmation,
+    OutboxMessage,
+    Run,
+    Step,
+    attempts,
+    outbox,
+    steps,
+)
 
 MOST_LISTED = 1000
 """Of the items' steps, of their attempts, and of deliveries."""
 _MOST_SINGLE = 20
 
 _ITEM_ATTEMPT = attempts.c.step.startswith(ITEM_STEPS)
+_DELIVERY = ~outbox.c.question
 _TOKENS = attempts.c["input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"]
 
 
@@ -64,6 +75,10 @@ class RunDetails:
     messages: Sequence[OutboxMessage]
     deliveries: Sequence[tuple[OutboxMessage, int]]
     """Each with 1. If there are many, one of each kind, with how many stand like it."""
+    awaiting: Sequence[Confirmation]
+    """The tool calls that a person is to decide on."""
+    questions: Sequence[OutboxMessage]
+    """The messages that have asked a person."""
 
     @property
     def more_not_done(self) -> int:
@@ -86,7 +101,7 @@ def read(conn: Connection, run: Run) -> RunDetails:
             entries = stored_steps.whole(conn, run.id, NOT_DONE)[1][NOT_DONE]
             not_done = [NotDone(*entry) for entry in entries]
     query = select(*messages.SUMMARY).where(outbox.c.run_id == run.id).order_by(outbox.c.id)
-    sent = rows(OutboxMessage, conn.execute(query.limit(MOST_LISTED)))
+    sent = rows(OutboxMessage, conn.execute(query.where(_DELIVERY).limit(MOST_LISTED)))
     return RunDetails(
         run,
         requests_of(conn, run.id),
@@ -96,6 +111,8 @@ def read(conn: Connection, run: Run) -> RunDetails:
         not_done,
         sent,
         [(each, 1) for each in sent] if len(sent) <= _MOST_SINGLE else _kinds(conn, run.id),
+        [] if run.finished_at else confirmations.waiting(conn, run.id),
+        rows(OutboxMessage, conn.execute(query.where(~_DELIVERY).limit(MOST_LISTED))),
     )
 
 
@@ -123,7 +140,7 @@ def _kinds(conn: Connection, run_id: int) -> list[tuple[OutboxMessage, int]]:
     alike = outbox.c.target, outbox.c.sent_at.is_(None), outbox.c.error.is_(None)
     # A file's error names the file, so there may be as many of those as there are files.
     cause = case((outbox.c.path.is_(None), outbox.c.error))
-    query = select(func.min(outbox.c.id), func.count()).where(outbox.c.run_id == run_id)
+    query = select(func.min(outbox.c.id), func.count()).where(outbox.c.run_id == run_id, _DELIVERY)
     counts = dict(conn.execute(query.group_by(*alike, cause)).all())
     found = select(*messages.SUMMARY).order_by(outbox.c.id)
     return [

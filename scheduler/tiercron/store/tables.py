@@ -425,6 +425,8 @@ class OutboxMessage(Base, table=True):
     """How it is added to its file. `progress` then says where the last try began to write."""
     request: str | None = _prose()
     """For an `http` delivery, until it is sent: see `alerts/http_request.py`."""
+    question: bool = _false()
+    """It asks a person about its run's tool calls, and is no delivery."""
 
 
 class SensitiveFile(Base, table=True):

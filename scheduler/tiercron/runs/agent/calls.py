@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tiercron.core.clock import span
 from tiercron.core.errors import Failed, NotNow
 from tiercron.core.messages import ToolCall
-from tiercron.core.outcomes import ACTION, CallOutcome, StepKind, StepStatus
+from tiercron.core.outcomes import ACTION, CallOutcome, StepKind, StepStatus, call_key
 from tiercron.runs import inputs
 from tiercron.runs.agent.delegate import DELEGATE
 from tiercron.runs.agent.permission import Permit, Refusal, permit, would_leak
@@ -46,8 +46,7 @@ class Calls:
         self._holds_items = False
 
     def keys(self, turn: str, calls: Sequence[ToolCall]) -> list[str]:
-        names = (call.name if call.name in self._offered else "unknown" for call in calls)
-        return [f"{turn}/tool/{number}-{name}" for number, name in enumerate(names, 1)]
+        return [call_key(turn, n, call.name, self._offered) for n, call in enumerate(calls, 1)]
 
     async def make(self, keys: Sequence[str], calls: Sequence[ToolCall]) -> list[Document]:
         """In order. All are judged first, so that a person is asked about them together."""

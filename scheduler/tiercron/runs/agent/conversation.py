@@ -96,7 +96,7 @@ class Conversation:
             parts.append(await self._for_its_model(key, results.as_part(call.id, key, result)))
             seen.append((call.name, call.arguments, result))
             if run.stored[key].digest == ACTION:
-                self._actions.append(f"{call.name} {call.arguments[:300]}: {result['outcome']}")
+                self._actions.append(summary.action_line(call, result["outcome"]))
         for latest, item in *((self._last_calls, each) for each in seen), (self._last_turns, seen):
             latest.append(item)
             if new and latest.count(item) == _IN_A_ROW:

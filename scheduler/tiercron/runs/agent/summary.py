@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tiercron.core.message_forms import describe
-from tiercron.core.messages import Hop, Message, Reasoning
+from tiercron.core.messages import Hop, Message, Reasoning, ToolCall
 from tiercron.core.outcomes import StepKind
 from tiercron.core.tokens import likely_tokens
 from tiercron.llm.blocks import labelled
@@ -39,6 +39,14 @@ async def shortened(
         return {"text": await run.side_tasks.compress(text, tokens, task, key)}
 
     summary = (await run.step(key, StepKind.MODEL, summarise, digest=""))["text"]
+    return going_on(opening, summary, actions)
+
+
+def action_line(call: ToolCall, outcome: str) -> str:
+    return f"{call.name} {call.arguments[:300]}: {outcome}"
+
+
+def going_on(opening: Opening, summary: str, actions: Sequence[str]) -> list[Message]:
     # The list is ours, since a summary may leave out what has been done.
     texts = [_GO_ON, labelled({"summary": summary}), *([_DONE, *actions] if actions else ())]
     prompt = replace(opening.prompt, parts=(*opening.prompt.parts, "\n\n".join(texts)))

@@ -9,6 +9,9 @@ down_revision = "0003"
 
 def upgrade() -> None:
     op.add_column("runs", sa.Column("waits_for", sa.String()))
+    op.add_column(
+        "outbox", sa.Column("question", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
     op.create_table(
         "server_logins",
         sa.Column("server", sa.String(), primary_key=True),
