@@ -78,7 +78,7 @@ def _show_run(database: Database, record: RunDetails, as_json: bool, zone: tzinf
         talk = None
         say(f"warning: the conversation cannot be read: {error}", "yellow", err=True)
     if as_json:
-        told = {"transcript": talk and transcript_json(talk, zone)}
+        told = {"transcript": transcript_json(talk, zone)} if talk else {}
         print_json(records.whole_run_json(record, zone) | told)
     else:
         records.print_run(record, zone, talk)
