@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
+from tests.runs.test_retry import Hand
 from tests.support.deliveries import deliver, item_job, result
 from tests.support.homes import KEYS
 from tests.support.night import DAY, HOUR, virtual
@@ -132,3 +133,44 @@ def test_a_command_sums_up_its_requests_and_names_the_refused_item(folder, sim):
         f"delivery to {sim.origin}: dropped: HTTP 400 for item 7",
     ]
     assert ["1 of 30 requests" in message.body for message in sim.messages] == [True]
+
+
+def test_retry_sends_what_was_refused_with_the_mended_headers(folder, sim):
+    def desk(got):
+        return Response(status=200 if got.body["key"] == "1" or got.key == "right" else 403)
+
+    def job(token):
+        to = {"http": url + "?id={{ key }}", "headers": {"Authorization": f"Bearer {token}"}}
+        folder.job(inputs={"t": {"command": "seq 3"}}, for_each="t", deliver_each=to)
+
+    url = sim.route("/x", desk)
+    job("wrong")
+    folder.cli("run", "job")
+    assert "`tiercron retry 1` sends them again" in sim.messages[0].body
+    job("right")
+    assert folder.cli("retry", 1).stderr.count(": sent") == 3
+    sent = Counter((got.body["key"], got.headers["idempotency-key"]) for got in sim.visits)
+    assert sorted((key, count) for (key, _), count in sent.items()) == [
+        ("1", 1),
+        ("2", 2),
+        ("3", 2),
+    ]
+    assert folder.rows("SELECT 1 FROM outbox WHERE request IS NOT NULL OR body != ''") == []
+    assert len(folder.rows("SELECT 1 FROM attempts")) == 3
+
+
+@virtual
+async def test_requests_to_a_dead_host_are_given_up_and_can_be_sent_again(night):
+    status, night.poll = [503], 3600
+    url = night.sim.route("/x", lambda _: Response(status=status[0]))
+    item_job(night, deliver_each={"http": url})
+    async with night.daemon() as daemon:
+        await deliver(daemon.engine, *MANY[:2])
+        await night.until(3.5 * DAY)
+        assert night.rows("SELECT 1 FROM outbox WHERE sent_at IS NULL") == []
+        assert any("`tiercron retry 1`" in message.body for message in night.messages)
+        assert not any("recovered" in title for title in night.titles)
+        status[0], before = 200, len(night.sim.visits)
+        await Hand(daemon.engine).retry(1)
+        await night.until(3.6 * DAY)
+    assert len(night.sim.visits) == before + 2 and "recovered" in night.titles[-1]

@@ -140,7 +140,7 @@ async def test_a_retry_does_and_delivers_only_what_failed_even_after_an_edit(nig
         "number 2",
         "ticket 3",
     ]
-    assert len(night.runs("job = 'summary'")) == 1
+    assert len(night.runs("job = 'summary'")) == 2
 
 
 @virtual

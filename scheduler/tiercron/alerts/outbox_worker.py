@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 Prepare = Callable[[Target, Content], list[Part]]
 
 _GIVEN_UP_AFTER = 86400
+_POSTS_GIVEN_UP_AFTER = 3 * 86400
 _DOWN_AFTER = 900
 _LONGEST_SEND, _LONGEST_SEND_AT_EXIT = 300, 30
 _TRIES_WITH_STATED_LIMIT, _TRIES_WITH_LIMIT = 6, 3
@@ -229,7 +230,8 @@ class OutboxWorker:
                 raise NotSent("it is sensitive, and the host is not `trusted`", Reason.CONTENT)
             await poster.send(request, message.body, runtime.clock())
         except NotSent as error:
-            if error.reason is not Reason.CONTENT:
+            age, final = runtime.clock() - message.created_at, error.reason is Reason.CONTENT
+            if not final and (age < _POSTS_GIVEN_UP_AFTER or message.tries < _QUICK_TRIES):
                 retry = await self._failed(message, error)
                 streak.add(error.reason, retry, runtime.clock())
                 if message.tries < _QUICK_TRIES and error.reason is not Reason.DOUBT:
@@ -238,7 +240,8 @@ class OutboxWorker:
             refused = message, str(error), runtime.clock()
             self._tracker.expect(await runtime.store.batch(refusals.give_up, refused))
             log("outbox.refused", target=message.target, run=message.run_id, cause=str(error))
-            await self._heal(message.target)
+            if final:  # The host has answered.
+                await self._heal(message.target)
         else:
             await self._done(message, None)
             log("outbox.sent", logging.DEBUG, target=message.target, run=message.run_id)

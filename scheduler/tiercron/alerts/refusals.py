@@ -1,4 +1,4 @@
-"""One incident for all of a run's `http` requests that a host has refused for good."""
+"""One incident for all of a run's `http` requests to one host that were given up."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from tiercron.store.incidents import IncidentEvent
 from tiercron.store.runtime import Runtime
 from tiercron.store.tables import OutboxMessage
 
-_MOST_CAUSES = 5
+_MOST_CAUSES, _MOST_RUNS = 5, 10
 
 
 def name_of(message: OutboxMessage) -> str:
@@ -23,7 +23,7 @@ def give_up(
     conn: Connection, refused: list[tuple[OutboxMessage, str, float]]
 ) -> list[IncidentEvent]:
     """Mark the messages and report them in one transaction, so that a crash hides none."""
-    outbox.done(conn, [(m, f"{cause}{_which(m)}", at) for m, cause, at in refused])
+    outbox.give_up(conn, [(m, f"{cause}{_which(m)}", at) for m, cause, at in refused])
     lots = {(message.run_id, message.target): message for message, _, _ in refused}
     events = {lot: _event(conn, message) for lot, message in lots.items()}
     incidents.report(conn, [(event, refused[-1][2]) for event in events.values()])
@@ -50,8 +50,10 @@ def _event(conn: Connection, message: OutboxMessage) -> IncidentEvent:
     errors, total = outbox.given_up(conn, message)
     causes = sorted({error.partition(" for item ")[0] for error in errors})[:_MOST_CAUSES]
     body = f"{len(errors):,} of {total:,} requests of run {message.run_id} did not go through "
-    body += f"({'; '.join(causes)}), and will not be sent again. "
-    body += f"`tiercron show {message.run_id}` lists them."
+    body += f"({'; '.join(causes)}). `tiercron show {message.run_id}` lists them. "
+    body += f"Once the cause is mended, `tiercron retry {message.run_id}` sends them again."
+    if others := outbox.runs_given_up(conn, message, _MOST_RUNS):
+        body += f" Other runs with such requests: {', '.join(map(str, others))}."
     name = name_of(message)
     # Not settled, so that the alert waits for the run's other requests.
     return IncidentEvent(Kind.TARGET.of(name), f"delivery to {name} failed", body, settled=False)

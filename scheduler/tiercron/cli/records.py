@@ -13,6 +13,7 @@ from tiercron.core.messages import Usage
 from tiercron.core.outcomes import LOST, OPENING, OUTPUT, TURNS, Trigger
 from tiercron.store import run_details, runs
 from tiercron.store.database import Database
+from tiercron.store.followers import cause_of
 from tiercron.store.keys import Cooldown
 from tiercron.store.reports import usage_of
 from tiercron.store.run_details import RunDetails
@@ -158,7 +159,7 @@ def message_json(message: OutboxMessage, zone: tzinfo) -> dict[str, Any]:
 
 def _origin(run: Run) -> str:
     if run.trigger == Trigger.AFTER:
-        return f" (after run {run.key})"
+        return f" (after run {cause_of(run)})"
     if run.trigger in (Trigger.SCHEDULE, Trigger.MANUAL):
         return " (by hand)" if run.manual else ""
     return f" ({run.trigger})"

@@ -105,11 +105,14 @@ def run(
 @_wait_option
 @json_option
 def retry(run_id: int, fresh: bool, wait: float | None, as_json: bool) -> None:
-    """Go on with a failed, blocked, missed or skipped run. Only what failed is done again."""
+    """Go on with a failed, blocked, missed or skipped run. Only what failed is done again.
+
+    The run's `http` deliveries that were given up are sent again too, even if it was ok.
+    """
     home = current_home()
     before = _stored(home, run_id)
     job = load_job(home, before.job)
-    if before.digest and not (before.has_steps or fresh):
+    if before.digest and before.status != Status.OK and not (before.has_steps or fresh):
         say(f"The inputs of run {run_id} are no longer kept, so they are read again.", err=True)
     report(home, in_session(home, job, wait, lambda s: s.retry(run_id, job, fresh))[0], as_json)
 

@@ -310,9 +310,14 @@ def read_followers(home: Home) -> dict[str, list[Job]]:
     return _followers(jobs)
 
 
+def job_names(home: Home) -> dict[str, list[str]]:
+    """Every job that has a file, broken or not, with its files."""
+    return _by_name(_job_files(home.root))
+
+
 def job_name(home: Home, typed: str) -> str:
     """As its file spells it, even if that is broken. Raises UsageError with a suggestion."""
-    return _spelled(typed, _by_name(_job_files(home.root)))
+    return _spelled(typed, job_names(home))
 
 
 def _spelled(typed: str, files: Mapping[str, list[str]]) -> str:
@@ -324,7 +329,7 @@ def _spelled(typed: str, files: Mapping[str, list[str]]) -> str:
 
 def load_job(home: Home, name: str) -> Job:
     """Read one job. Raises UsageError with a suggestion, or ConfigError."""
-    files = _by_name(_job_files(home.root))
+    files = job_names(home)
     name = _spelled(name, files)
     document = read_document(home.root, only_file(files[name]))
     job = build_job(home, name, document, files)

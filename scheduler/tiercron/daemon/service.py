@@ -7,6 +7,7 @@ from contextlib import ExitStack, asynccontextmanager, closing
 from typing import Any
 
 from tiercron.config.catalog import Catalog, Watcher
+from tiercron.config.followers import followed
 from tiercron.core.errors import StoreError
 from tiercron.core.logs import log
 from tiercron.daemon import edits
@@ -18,7 +19,7 @@ from tiercron.daemon.supervisor import Supervisor
 from tiercron.daemon.timer import Timer
 from tiercron.daemon.timetable import Timetable
 from tiercron.engine.assembly import Engine, World, open_engine
-from tiercron.store import slots
+from tiercron.store import followers, slots
 from tiercron.store.database import StateLost
 from tiercron.store.owners import PollState
 
@@ -112,6 +113,7 @@ class Daemon:
     async def _adopt(self, catalog: Catalog, old: Catalog | None) -> None:
         engine, began = self.engine, self.engine.runtime.clock()
         await engine.guard(catalog.safeguards)
+        await engine.runtime.store.write(followers.note, await asyncio.to_thread(followed, catalog))
         self.catalog = self.dispatcher.catalog = catalog
         if old and old.home is not catalog.home:
             engine.adopt(catalog.home)

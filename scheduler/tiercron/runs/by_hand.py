@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from tiercron.config.catalog import read_followers
+from tiercron.alerts.runs import failure
+from tiercron.config.catalog import job_names, read_followers
+from tiercron.config.followers import unloaded_followers
 from tiercron.config.job import FileInput, ImageInput, Input, Job
 from tiercron.core.errors import Failed, UsageError
 from tiercron.core.outcomes import LOST, WITH_OUTPUT, Status, StepKind, Trigger
@@ -15,9 +17,10 @@ from tiercron.runs import inputs, list_inputs
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.runner import ByHand, Runner
 from tiercron.runs.sources import Read, read_source
-from tiercron.store import manual_runs, runs, steps
+from tiercron.store import followers, manual_runs, outbox, runs, steps
 from tiercron.store.blobs import Document
 from tiercron.store.manual_runs import LeftAlone
+from tiercron.store.runs import RunResult
 from tiercron.store.tables import Run
 
 _MOST_SLOTS = 10_000
@@ -77,7 +80,7 @@ class Session:
     def __init__(self, engine: Engine, how: ByHand, *, runs_followers: bool) -> None:
         """With `runs_followers`, no daemon is there to start the jobs that say `after`."""
         self._engine, self._runtime, self._how = engine, engine.runtime, how
-        self._runs_followers = runs_followers
+        self._runs_followers, self._noted = runs_followers, set[str]()
         self._runner = Runner(engine, lambda name: self._followers.get(name, ()))
 
     @cached_property
@@ -101,7 +104,19 @@ class Session:
         return (await self._perform(row, job, self._how))[:1]
 
     async def retry(self, run_id: int, job: Job, fresh: bool) -> list[int]:
-        return (await self._retry(run_id, job, fresh))[:1]
+        """Also sends the run's `http` requests that were given up, which may be all it needs."""
+        from tiercron.runs.http_delivery import mended
+
+        runtime, mend = self._runtime, partial(mended, job, self._runtime.home.env)
+        hosts = await runtime.store.write(outbox.send_again, run_id, mend, runtime.clock())
+        for host in hosts:
+            self._engine.outbox.hurry(host)
+        try:
+            await self._retry(run_id, job, fresh)
+        except UsageError:
+            if not hosts:
+                raise
+        return [run_id]
 
     async def _retry(self, run_id: int, job: Job, fresh: bool) -> list[int]:
         store = self._runtime.store
@@ -185,18 +200,48 @@ class Session:
 
     async def _perform(self, row: Run, job: Job, how: ByHand) -> list[int]:
         """Returns its id, and then those of the followers that ran here."""
+        if not row.trial and job.name not in self._noted:
+            self._noted.add(job.name)
+            await self._note_followers(job)
         result = await self._runner.perform(row, job, how)
         ok = result.status in WITH_OUTPUT and not row.trial
         return [row.id, *(await self._follow(row.id, job) if ok else ())]
+
+    async def _note_followers(self, job: Job) -> None:
+        """No daemon may have seen the files as they are now."""
+        store, home = self._runtime.store, self._runtime.home
+        stored = (await store.read(followers.of, [job.name], self._runtime.clock())).get(
+            job.name, ()
+        )
+        now: dict[str, str | None] = {f.name: job.name for f in self._followers.get(job.name, ())}
+        now |= unloaded_followers(home, job.name, stored, now)
+        if changes := {n: after for n, after in now.items() if bool(after) != (n in stored)}:
+            await store.write(followers.note, changes)
+
+    async def _fail_absent(self, run: Run, job: Job) -> None:
+        """With no daemon, nothing would wait for the follower's file, so its run fails now."""
+        store, about = self._runtime.store, f"{run.job}, which runs after {job.name}: run {run.id}"
+        stand_in = followers.stand_in(run.job)
+        if not self._runs_followers:
+            self._how.say(f"{about} waits for its file, which is broken or missing")
+        elif taken := await store.write(manual_runs.take, run.id, stand_in, *self._me):
+            result = RunResult(Status.FAILED, "its file is broken or missing")
+            await self._runner.perform(taken, result)
+            self._engine.tracker.expect(failure(taken, result))
+            self._how.say(f"{about} failed: {result.reason}")
+            if run.job not in job_names(self._runtime.home):  # It may be gone for good.
+                await store.write(followers.note, {run.job: None})
 
     async def _follow(
         self, run_id: int, job: Job, left_alone: list[int] | None = None
     ) -> list[int]:
         """Run an ok run's followers. With `left_alone`, also retry those that did not end ok."""
         store, say, ids = self._runtime.store, self._how.say, list[int]()
-        for follower in self._followers.get(job.name, ()):
-            queued = await store.read(runs.find, follower.name, Trigger.AFTER, str(run_id))
-            if not queued:
+        loaded = {follower.name: follower for follower in self._followers.get(job.name, ())}
+        for queued in await store.read(followers.runs_after, run_id):
+            if not (follower := loaded.get(queued.job)):
+                if queued.finished_at is None:
+                    await self._fail_absent(queued, job)
                 continue
             about = f"{follower.name}, which runs after {job.name}: run {queued.id}"
             here, ran = self._runs_followers and not follower.runs_on, list[int]()

@@ -9,9 +9,10 @@ from tiercron.alerts import runs as run_alerts
 from tiercron.alerts.confirmations import questions
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
-from tiercron.core.outcomes import DELIVERED, WITH_OUTPUT, Status, Trigger
 from tiercron.core.redaction import redact
-from tiercron.store import confirmations, items, marks, outbox, outputs, runs, steps
+from tiercron.core.outcomes import DELIVERED, WITH_OUTPUT, Status
+from tiercron.core.redaction import redact
+from tiercron.store import confirmations, followers, items, marks, outbox, outputs, runs, steps
 from tiercron.store.items import ItemOutcomes
 from tiercron.store.outbox import NewMessage
 from tiercron.store.runs import RunResult, Stopped
@@ -43,6 +44,8 @@ class Ending:
     """For a job with optional sources, those that were left out."""
     unconfirmed: Collection[str] = ()
     settings: Settings | None = None
+    recovered: Sequence[str] = ()
+    """The keys of the items that a retry has added to what the run had delivered."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +86,7 @@ def commit(conn: Connection, endings: list[Ending]) -> list[Committed | None]:
         marks.add_files(conn, files, {m.path for m in messages if m.path and m.append})
     missing = {e.run.id: _remember(conn, e, how.result.status) for e, how in real}
     ok = [ending for ending, how in real if how.result.status in WITH_OUTPUT]
-    runs.queue(
-        conn,
-        [
-            runs.triggered(job, Trigger.AFTER, str(ending.run.id), ending.run.slot, now)
-            for ending in ok
-            for job in ending.followers
-        ],
-    )
+    followers.start(conn, [(e.run, e.followers, e.recovered) for e in ok], now)
     if bad := [(ending.run, how.result) for ending, how in real if how.result.status in BAD]:
         run_alerts.report_failures(conn, bad, now)
 

@@ -244,7 +244,7 @@ class EachItem:
     async def _conclude(self) -> Delivery:
         run, tally, listed = self._run, self._tally, self._listed
         deliveries, done, output = ItemDeliveries(run), list[str](), bytearray()
-        masked = 0
+        masked, run.items.recovered = 0, []
         for count, number in enumerate(listed.numbers(), 1):
             if count % 200 == 0:
                 await asyncio.sleep(0)
@@ -265,6 +265,8 @@ class EachItem:
             run.items.any_sensitive |= sensitive
             tally.texts[number] = ""
             done.append(listed[number].key if run.job.redacts else item.key)
+            if self._row.items_ok and not again:
+                run.items.recovered.append(item.key)
             masked += replaced
             line = json.dumps({"key": item.key, "output": value}, ensure_ascii=False)
             output += f"{',' if output else '['}\n{line}".encode(errors="replace")

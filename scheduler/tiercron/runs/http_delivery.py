@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
 from tiercron.alerts.http_request import HttpRequest, origin_of
-from tiercron.config.job import HttpDelivery
+from tiercron.config.job import HttpDelivery, Job
 from tiercron.core.errors import Failed
 from tiercron.core.redaction import redact
 from tiercron.runs import templates
@@ -38,6 +39,19 @@ class Requests:
         request = HttpRequest(to.method, url, to.headers, str(uuid4()), to.trusted)
         key, text = storable(values.get("key", "")), storable(as_json(body))
         return NewMessage(self.origin, key, text, *self._about, sensitive, request=request.stored())
+
+
+def mended(job: Job, env: Mapping[str, str], origin: str, stored: str) -> str:
+    """A stored request, with the headers and the trust that the job's file now gives it."""
+    request = HttpRequest.of(stored)
+    alike = [
+        replace(request, headers=to.headers, trusted=to.trusted)
+        for to in (*job.deliver, *job.deliver_each)
+        if isinstance(to, HttpDelivery)
+        and (to.method, origin_of(to.fixed_start, env)) == (request.method, origin)
+        and re.fullmatch(".*".join(map(re.escape, _TAGS.split(to.http))), request.url, re.S)
+    ]
+    return alike[0].stored() if alike and all(each == alike[0] for each in alike) else stored
 
 
 def storable(text: str) -> str:

@@ -206,5 +206,7 @@ class RunItems:
     shortfall: Failed | None = None
     """What a partial run has to say."""
     delivered: NewStep | None = None
+    recovered: list[str] = field(default_factory=list)
+    """For a retry of a run that has delivered some items, the keys of those that it adds."""
     not_done: NewStep | None = None
     any_sensitive: bool = False

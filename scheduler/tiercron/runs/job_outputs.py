@@ -1,5 +1,7 @@
 """A `job` input: another job's output, as of this run's slot."""
 
+import asyncio
+import json
 from collections.abc import Callable
 
 from sqlalchemy import Connection
@@ -13,7 +15,7 @@ from tiercron.core.process import MAX_INPUT
 from tiercron.core.spool import LARGE
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.memory import Intake
-from tiercron.store import outputs
+from tiercron.store import followers, outputs
 from tiercron.store.tables import Run
 
 
@@ -33,6 +35,8 @@ async def read_job_outputs(
     most = MAX_INPUT if spec.since else None
     try:
         found = await read_outputs(run, lambda conn: _choose(conn, run, spec), intake, most)
+        if run.row and _reads_its_cause(run, spec) and found[0][0].items_ok:
+            found = [(found[0][0], await _own_items(run, run.row, found[0][1]))]
     except Failed as error:
         error.args = (f"input {name}: job {spec.job} {error}",)
         if not isinstance(error, NotNow):
@@ -40,6 +44,28 @@ async def read_job_outputs(
         raise
     marked = any(each.sensitive_reason for each, _ in found)
     return found, f"input {name} is a sensitive output of job {spec.job}" if marked else None
+
+
+def _reads_its_cause(run: JobRun, spec: JobInput) -> bool:
+    started_by_it = run.row and run.row.trigger == Trigger.AFTER and spec.job == run.job.after
+    return bool(started_by_it and not spec.since)
+
+
+async def _own_items(run: JobRun, row: Run, output: str) -> str:
+    """After a retry the output holds all the items, and each goes to only one run of a follower."""
+    recovered = await run.runtime.store.read(followers.recovered_keys, row)
+    later = followers.is_for_recovered(row)
+    if later and row.id not in recovered:
+        raise Failed("recovered some items for this run, and which is past `keep_inputs`")
+    if not recovered:
+        return output
+    keys = set(recovered[row.id]) if later else {k for some in recovered.values() for k in some}
+
+    def chosen() -> str:
+        own = (each for each in json.loads(output) if (each["key"] in keys) == later)
+        return "[\n" + ",\n".join(json.dumps(each, ensure_ascii=False) for each in own) + "\n]"
+
+    return await asyncio.to_thread(chosen)
 
 
 async def read_outputs(
@@ -67,9 +93,9 @@ async def read_outputs(
 
 def _choose(conn: Connection, run: JobRun, spec: JobInput) -> list[Run]:
     row, now = run.row, run.runtime.clock()
-    if row and row.trigger == Trigger.AFTER and spec.job == run.job.after and not spec.since:
-        if not (cause := outputs.by_id(conn, int(row.key or 0))):
-            raise Failed(f"no longer has its run {row.key}, which is past `retention`")
+    if row and _reads_its_cause(run, spec):
+        if not (cause := outputs.by_id(conn, cause_id := followers.cause_of(row))):
+            raise Failed(f"no longer has its run {cause_id}, which is past `retention`")
         if cause.job != spec.job:
             raise Failed(f"did not start this run: job {cause.job} did, before an edit")
         return [cause]

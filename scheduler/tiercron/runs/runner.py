@@ -177,6 +177,7 @@ class Runner:
             items.missing if any(spec.optional for spec in job.inputs.values()) else None,
             unconfirmed=run.unconfirmed,
             settings=settings,
+            recovered=items.recovered,
         )
 
     def _prepare(self, job: Job) -> PreparedJob:

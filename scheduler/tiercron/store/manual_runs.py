@@ -22,7 +22,7 @@ from tiercron.core.outcomes import (
     StepStatus,
     Trigger,
 )
-from tiercron.store import confirmations, marks, steps
+from tiercron.store import confirmations, followers, marks, steps
 from tiercron.store.outputs import found_nothing
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, get, new_run, slot_key
 from tiercron.store.slots import OF_A_SLOT, OK_OR_OPEN, WITH_SLOT
@@ -140,6 +140,8 @@ def _replaced_by(conn: Connection, run: Run) -> Run | None:
     if kind is not None:  # It may have been started on purpose for a slot that was already ok.
         since = (runs.c.id > run.id) | (runs.c.finished_at > (run.started_at or run.finished_at))
         kind &= OPEN | since
+        if run.trigger == Trigger.AFTER:  # Each run of one cause has its own items.
+            kind &= ~followers.caused_by(followers.cause_of(run))
     found = rows(Run, conn.execute(query.where(OF_A_SLOT if kind is None else kind)))
     return next(iter(found), None)
 
@@ -152,6 +154,7 @@ def _reusable(step: Step) -> bool:
 def _given(run: Run, step: Step) -> bool:
     """Whether a webhook, `--input` or a replay gave the run this input, which it cannot read."""
     gives = run.trigger in (Trigger.WEBHOOK, Trigger.MANUAL, Trigger.REPLAY)
+    gives = gives or step.key == followers.RECOVERED
     return gives and step.kind == StepKind.INPUT and step.digest is None
 
 

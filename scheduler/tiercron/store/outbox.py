@@ -1,6 +1,6 @@
 """Messages and files that must go out."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -14,6 +14,7 @@ FILES = ""
 """The `target` of a delivery to a file."""
 
 UNSENT = outbox.c.sent_at.is_(None)
+_GIVEN_UP = ~UNSENT & outbox.c.request.is_not(None)
 SUMMARY = [column for column in outbox.c if column.name not in ("body", "request")]
 
 
@@ -103,11 +104,8 @@ def change(conn: Connection, message: OutboxMessage, values: Mapping[str, object
     conn.execute(update(outbox).where(outbox.c.id == message.id).values(dict(values)))
 
 
-_DONE = (
-    update(outbox)
-    .where(outbox.c.id == bindparam("message"))
-    .values(body="", owner=None, request=None)
-)
+_BY_ID = update(outbox).where(outbox.c.id == bindparam("message"))
+_DONE = _BY_ID.values(body="", owner=None, request=None)
 
 
 def done(conn: Connection, messages: list[tuple[OutboxMessage, str | None, float]]) -> None:
@@ -118,6 +116,33 @@ def done(conn: Connection, messages: list[tuple[OutboxMessage, str | None, float
     conn.execute(_DONE, values)
     replaced = (m for m, error, _ in messages if not error and not m.append)
     marks.clear_files(conn, [m.path for m in replaced if m.path and not m.sensitive])
+
+
+def give_up(conn: Connection, messages: Sequence[tuple[OutboxMessage, str, float]]) -> None:
+    """Mark `http` requests as given up. They stay whole, so that `retry` can send them again."""
+    values = [{"message": m.id, "error": error, "sent_at": at} for m, error, at in messages]
+    conn.execute(_BY_ID.values(owner=None), values)
+
+
+def runs_given_up(conn: Connection, message: OutboxMessage, most: int) -> list[int]:
+    """The latest other runs of its job with requests to its host that can be sent again."""
+    alike = outbox.c.job == message.job, outbox.c.target == message.target
+    query = select(outbox.c.run_id).where(*alike, _GIVEN_UP, outbox.c.run_id != message.run_id)
+    return list(conn.scalars(query.distinct().order_by(outbox.c.run_id.desc()).limit(most)))
+
+
+def send_again(
+    conn: Connection, run_id: int, mend: Callable[[str, str], str], now: float
+) -> set[str]:
+    """Queue a run's given-up requests, and return their hosts. `mend` gets host and request."""
+    query = select(outbox.c.id, outbox.c.target, outbox.c.request)
+    found = conn.execute(query.where(outbox.c.run_id == run_id, _GIVEN_UP)).all()
+    if found:
+        fresh = _BY_ID.values(created_at=now, next_at=now, tries=0, sent_at=None, error=None)
+        conn.execute(
+            fresh, [{"message": m.id, "request": mend(m.target, m.request)} for m in found]
+        )
+    return {message.target for message in found}
 
 
 def _claimed(message: OutboxMessage, owner: str) -> ColumnElement[bool]:

@@ -19,7 +19,7 @@ PAUSED = "the job is paused"
 REMOVED = "the job was removed"
 SUPERSEDED = "superseded by the next slot while waiting"
 _GRACE = 30  # A checkout or a sync takes a file away for a moment.
-_LONGEST_ABSENCE = 6 * 3600
+LONGEST_ABSENCE = 6 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ def sync_jobs(
     for name, schedule in schedules.items():
         state, accounted[name] = known.get(name), now
         if state and state.schedule == schedule and state.accounted is not None:
-            if now - (state.removed_at or now) < _LONGEST_ABSENCE:
+            if now - (state.removed_at or now) < LONGEST_ABSENCE:
                 accounted[name] = state.accounted
             if not state.removed_at:
                 continue

@@ -54,6 +54,7 @@ class Base(SQLModel, registry=registry()):
 
 class JobState(Base, table=True):
     __tablename__ = "jobs"
+    __table_args__ = (Index("jobs_follows", "follows"),)
 
     name: str = Field(primary_key=True)
     schedule: str | None
@@ -66,6 +67,8 @@ class JobState(Base, table=True):
     """Since when its file has been gone. The row stays for `retention`, in case it returns."""
     sensitive: bool | None
     """Its file says `sensitive: true`, and its earlier runs have been marked."""
+    follows: str | None
+    """The job that its file last named in `after`."""
 
 
 class Run(Base, table=True):
@@ -424,7 +427,7 @@ class OutboxMessage(Base, table=True):
     append: str | None
     """How it is added to its file. `progress` then says where the last try began to write."""
     request: str | None = _prose()
-    """For an `http` delivery, until it is sent: see `alerts/http_request.py`."""
+    """For an `http` delivery, until it has gone through: see `alerts/http_request.py`."""
     question: bool = _false()
     """It asks a person about its run's tool calls, and is no delivery."""
 

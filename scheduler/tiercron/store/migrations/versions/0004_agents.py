@@ -8,6 +8,8 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
+    op.add_column("jobs", sa.Column("follows", sa.String()))
+    op.create_index("jobs_follows", "jobs", ["follows"])
     op.add_column("runs", sa.Column("waits_for", sa.String()))
     op.add_column(
         "outbox", sa.Column("question", sa.Boolean(), nullable=False, server_default=sa.false())
