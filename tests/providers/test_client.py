@@ -16,6 +16,7 @@ import trustme
 
 from tests.core.network import AnyProxy, serving
 from tests.providers.calls import FORMATS, KEY, NOW, Caller, ask, provider
+from tests.support.guard import loopback_only
 from tiercron.core import http
 from tiercron.core.outcomes import Outcome, Scope
 from tiercron.drill.simulator import ANSWER, Response, Simulator
@@ -215,6 +216,10 @@ async def test_who_goes_through_a_proxy(sim, monkeypatch, host, local, no_proxy,
     # The transport does not ask Python for addresses, so it is told where this name leads.
     here = partial(pyqwest.HTTPTransport, dns_overrides={"llm.corp.invalid": ["127.0.0.1"]})
     monkeypatch.setattr(pyqwest, "HTTPTransport", here)
+    allowed = loopback_only.is_allowed
+    monkeypatch.setattr(
+        loopback_only, "is_allowed", lambda h: h == "llm.corp.invalid" or allowed(h)
+    )
     http._pool.cache_clear()
     with serving(AnyProxy) as proxy:
         env = {"HTTP_PROXY": proxy.address, "NO_PROXY": no_proxy}

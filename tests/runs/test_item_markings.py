@@ -12,6 +12,7 @@ from tests.runs.test_items import CARD, add_local_model, asked
 from tests.support.formats import as_bytes, workbook
 from tests.support.hand import Hand
 from tests.support.night import Night, virtual
+from tiercron.runs.preview import dry_run
 
 TABLE = [["id", "name", "pay"], [1, "Ann", 90], [2, "Bo", 10]]
 CSV = "id,name,pay\n1,Ann,90\n2,Bo,10\n"
@@ -66,6 +67,7 @@ MARKED = {
     "sheet title": ("a.xlsx", workbook([["CONFIDENTIAL"], [], *TABLE]), {}),
     "cover": ("a.xlsx", workbook([["Pay of all staff"], ["CONFIDENTIAL"]], TABLE), {}),
     "later sheet": ("a.xlsx", workbook(TABLE, [["Notes", "TLP:RED"]]), {}),
+    "hidden sheet": ("a.xlsx", workbook(TABLE, [["CONFIDENTIAL"]], hidden=[2]), {}),
     "sheet name": ("a.xlsx", sheet_called("Confidential"), {}),
     "json": ("a.json", document(tlp="TLP:RED"), PATH),
     "json inside": ("a.json", document({"meta": {"stamp": "CONFIDENTIAL"}}), PATH),
@@ -182,3 +184,64 @@ async def test_repeats_within_a_file_are_noted(night, case, note):
     job(night, *case)
     run = await once(night)
     assert (run.items_ok, run.reason or None) == (2, note)
+
+
+@pytest.mark.parametrize(("cell", "status"), [("CONFIDENTIAL", "blocked"), ("Lookups", "ok")])
+@virtual
+async def test_a_hidden_sheet_of_a_document_is_not_sent_but_may_mark_it(night, cell, status):
+    job(night, "a.xlsx", workbook(TABLE, [[cell]], hidden=[2]), {"only_new": False}, each=False)
+    assert (await once(night)).status == status
+    assert cell not in "".join(asked(night))
+
+
+@pytest.mark.parametrize("column", ["Confidential", "CONFIDENTIAL", "confidential"])
+@pytest.mark.parametrize("prompt", ["{{ item }}", "Judge it."])
+@virtual
+async def test_a_column_called_confidential_marks_the_rows_that_do_not_say_no(
+    night, column, prompt
+):
+    job(night, "a.csv", f"{column},name\nNo,Ann\nyes,Bo\nask HR,Cy\n", prompt=prompt)
+    run = await once(night)
+    assert (run.items_ok, run.items_blocked) == (1, 2) and "Ann" in asked(night)[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "note"),
+    [
+        ("apple\npear\nplum\n", 2, "input t: line 1 is taken as the names of the columns"),
+        ("Ann,Oslo\nBo,Rome\n", 1, "input t: line 1 is taken as the names of the columns"),
+        ("Ann,open\nBo,open\n", 2, "input t: no line names the columns"),
+        ("Name,Stadt\nBo,Rome\n", 1, ""),
+        ("Wer,Betrag\nBo,12\n", 1, ""),
+    ],
+)
+@virtual
+async def test_a_layout_that_is_not_certain_is_said(night, text, count, note):
+    job(night, "a.csv", text)
+    async with night.engine() as engine:
+        preview = await dry_run(engine.runtime, engine.gateway, Hand(engine).job())
+    run = await once(night)
+    assert run.items_ok == count and (run.reason or "") == "".join(preview.notes)
+    assert run.reason.startswith(note) if note else not run.reason
+
+
+@pytest.mark.parametrize(
+    ("before", "page", "told"),
+    [
+        ([], "<h1>Desk</h1><form><input type=password></form>", "it is a login page"),
+        ([], "<p>Please sign in to go on.</p>", "it is a login page"),
+        ([rss("")], "<p>Just a moment</p>", "it gave a list before"),
+        ([json.dumps(LIST)], "<p>Just a moment</p>", "it gave a list before"),
+        ([], "<a href='/in'>Sign in</a><p>All is well.</p>", None),
+    ],
+)
+async def test_a_page_in_place_of_a_list_fails_its_source(tmp_path, site, before, page, told):  # noqa: F811
+    night = Night(tmp_path / "home", asyncio.get_running_loop())  # Real time, for a real server.
+    html = f"<html><body>{page}</body></html>".encode(), {"Content-Type": "text/html"}
+    url, _ = site({"/x": [*map(str.encode, before), html, html]})
+    night.job(inputs={"t": {"url": f"{url}/x", "only_new": True}})
+    ended = [await once(night) for _ in range(len(before) + 2)]
+    if told:
+        assert all(run.status == "failed" and told in run.reason for run in ended[-2:])
+    else:
+        assert [run.status for run in ended] == ["ok", "skipped"]

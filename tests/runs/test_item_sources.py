@@ -31,7 +31,7 @@ class Reader:
     def around(self, *_):
         pass
 
-    first_line = repeated = around
+    first_line = assumed = repeated = around
 
     def wants(self, key):
         assert key not in self.asked

@@ -29,7 +29,7 @@ class Collected(list):
     def around(self, *_):
         pass
 
-    first_line = repeated = around
+    first_line = assumed = repeated = around
 
 
 def as_bytes(data):

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 
 import yaml
 
+from tests.support.guard import loopback_only
 from tiercron.config.home import load_home
 
 KEYS = {name: "fake-" + name.lower() + "-0123456789" for name in ("A1", "A2", "A3", "B1")}
@@ -42,6 +43,9 @@ class HomeFolder:
     def __init__(self, root, sim):
         self.root, self.sim = root, sim
         self.environ = {name: os.environ[name] for name in _KEPT if name in os.environ}
+        if log := os.environ.get(loopback_only.LOG):
+            guard = os.path.dirname(loopback_only.__file__)
+            self.environ |= {loopback_only.LOG: log, "PYTHONPATH": guard}
         (root / "jobs").mkdir(parents=True)
         self.write(".env", "".join(f"{name}={key}\n" for name, key in KEYS.items()))
         self._settings = {

@@ -328,6 +328,7 @@ def _dry_run(
         "side tasks": ", ".join(plan.side_tasks),
         "cost": f"{money(usage.cost_usd)}, for about {usage.input_tokens} tokens in and "
         f"{usage.output_tokens} out" + (", without the side tasks" if plan.side_tasks else ""),
+        "notes": "; ".join(plan.notes),
         "skipped": plan.skipped,
     }
     for name, value in facts.items():

@@ -41,6 +41,9 @@ class ItemSink(Protocol):
     def first_line(self, line: str) -> None:
         """The first of a list of lines. It is an item, but may be a stamp on the whole list."""
 
+    def assumed(self, layout: str) -> None:
+        """A table's layout was not certain, and this says how it was read. It quotes no cell."""
+
     def repeated(self) -> None:
         """An item without a `key` was dropped, since its file has the same one earlier."""
 

@@ -9,7 +9,6 @@ from tiercron.alerts import runs as run_alerts
 from tiercron.alerts.confirmations import questions
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
-from tiercron.core.redaction import redact
 from tiercron.core.outcomes import DELIVERED, WITH_OUTPUT, Status
 from tiercron.core.redaction import redact
 from tiercron.store import confirmations, followers, items, marks, outbox, outputs, runs, steps

@@ -17,7 +17,9 @@ from tiercron.store.items import ItemOutcomes, Remembered
 from tiercron.store.steps import NewStep
 
 MOST_BYTES = 64 * 2**20
+_MOST_LAYOUTS = 3
 _MOST_LEFT = 8 * 2**20
+_NO = frozenset(["no", "n", "false", "0", "0.0", "not confidential", "public"])
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -28,6 +30,10 @@ def flatten(value: Any, name: str = "") -> str:
     if isinstance(value, list):
         return "\n".join([flatten(each, name) for each in value])
     text = "" if value is None else str(value)
+    if name.casefold().strip(" ?:") == "confidential":  # A flag, which speaks for its own item.
+        if text.strip().casefold() in _NO:
+            return ""
+        name = "Confidential" if text else name
     # Some markings count only on a line of their own.
     return f"{name}: {text}\n{text[:40]}" if name and text[:1].isupper() else f"{name}: {text}"
 
@@ -65,6 +71,8 @@ class Selection:
         self.marking: str | None = None
         """The kind of marking that stands around the items."""
         self.repeats = 0
+        self.layouts: list[str] = []
+        """What was assumed of tables."""
 
     def around(self, value: Any) -> None:
         if value and not self.marking:
@@ -73,6 +81,10 @@ class Selection:
 
     def first_line(self, line: str) -> None:
         self.marking = self.marking or find_marking(line, self.patterns, alone=True)
+
+    def assumed(self, layout: str) -> None:
+        if layout not in self.layouts and len(self.layouts) < _MOST_LAYOUTS:
+            self.layouts.append(layout)
 
     def repeated(self) -> None:
         self.repeats += 1

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -38,6 +38,8 @@ class Listed:
     """The command is a gate, and says that there is nothing to do."""
     complete: bool = True
     """False if the source may hold items that were not listed, and so must not be forgotten."""
+    listing: tuple[int, ...] = ()
+    """The URLs, by their position, that have ever given a list."""
 
 
 async def read_items(
@@ -49,6 +51,7 @@ async def read_items(
     env: Mapping[str, str],
     intake: Intake | None,
     sink: ItemSink,
+    listing: Collection[int] = (),
 ) -> Listed:
     """Feed `sink`. Raises as `read_source` does, and what the sink has is then to be dropped."""
 
@@ -73,11 +76,16 @@ async def read_items(
                 from tiercron.runs.url_items import UrlLister
                 from tiercron.runs.urls import Urls
 
-                lister = UrlLister(job, spec, sink, home.state)
+                lister = UrlLister(job, spec, sink, home.state, listing)
                 with closing(Urls(home, job, spec, now, intake)) as urls:
                     await urls.fetch(lister.is_list)
                     await converted(max(urls.sizes), lambda _: urls.convert(lister.add))
-                    return Listed(lister.format, missing=urls.missing, complete=not urls.missing)
+                    return Listed(
+                        lister.format,
+                        missing=urls.missing,
+                        complete=not urls.missing,
+                        listing=tuple(lister.listing),
+                    )
             case ImageInput() if spec.image.lower().startswith(("http://", "https://")):
                 raise Failed("only pictures in files can be items, as in `image: scans/*.jpg`")
             case FileInput() | ImageInput():

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tiercron.config.job import CommandInput, Format, Input, JobInput, UrlInput
 from tiercron.core.errors import Failed
@@ -19,6 +20,7 @@ from tiercron.runs.item_tally import any_incident
 from tiercron.runs.job_outputs import read_job_outputs
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.memory import Intake
+from tiercron.runs.steps import digest_of
 from tiercron.store import blobs, items, marks
 from tiercron.store.blobs import Document
 from tiercron.store.items import ItemFailure, ItemOutcomes
@@ -40,7 +42,9 @@ async def read(
     chosen.keeps_left = bool(known) and isinstance(source, UrlInput | CommandInput)
     result: Document
     complete = True
-    carried = await _carry_over(run, name, chosen) if known and run.row else {}
+    last = await runtime.store.read(items.last_list, job.name, f"input/{name}")
+    last_stored = json.loads(last.result) if last else {}
+    carried = await _carry_over(run, name, chosen, last) if known and run.row and last else {}
     if isinstance(source, str):
         result = {"format": await _list_texts(run, name, [source], chosen)}
     elif isinstance(source, JobInput):
@@ -52,15 +56,19 @@ async def read(
         format = await _list_texts(run, name, texts, chosen, "key" if keyed else None)
         result = {"format": format, "inherited": inherited}
     else:
+        urls = _url_hashes(job.inputs[name]) if isinstance(source, UrlInput) else []
+        before = last_stored.get("listing", ())
+        listing = [position for position, url in enumerate(urls) if url in before]
         listed = await read_items(
-            runtime.home, job, name, source, runtime.clock(), env, intake, chosen
+            runtime.home, job, name, source, runtime.clock(), env, intake, chosen, listing
         )
         result = {"format": listed.format, "missing": listed.missing, "asleep": listed.asleep}
         result |= {"stderr": listed.stderr} if listed.stderr else {}
+        result |= {"listing": [urls[position] for position in listed.listing]} if urls else {}
         complete = listed.complete
     result |= {"items": chosen.take(), "count": chosen.count, "left": chosen.left}
     result |= {"aside": chosen.set_aside, "redacted_items": chosen.redacted}
-    result |= {"marking": chosen.marking, "repeats": chosen.repeats}
+    result |= {"marking": chosen.marking, "repeats": chosen.repeats, "layouts": chosen.layouts}
     if chosen.left and chosen.keeps_left and _may_drop_items(job.inputs[name], result):
         result["left_items"] = chosen.take_left()
     if not isinstance(source, str | JobInput | UrlInput):
@@ -78,18 +86,22 @@ async def read(
     return result
 
 
+def _url_hashes(spec: Input) -> list[str]:
+    """Of the URLs as the job writes them, which may hold secrets."""
+    return [digest_of(url)[:12] for url in spec.urls] if isinstance(spec, UrlInput) else []
+
+
 def _may_drop_items(spec: Input, stored: Document) -> bool:
     return stored["format"] == "feed" or isinstance(spec, CommandInput)
 
 
-async def _carry_over(run: JobRun, name: str, into: Selection) -> Document:
+async def _carry_over(run: JobRun, name: str, into: Selection, last: Any) -> Document:
     """Take what the last run read and did not do, since a feed or a command may not give it again.
 
     An item that has gone down with three runs is not taken again if it may be why they failed.
     """
     store, spec = run.runtime.store, run.job.inputs[name]
-    last = await store.read(items.last_list, run.job.name, f"input/{name}")
-    stored = json.loads(last.result) if last else {}
+    stored = json.loads(last.result)
     undone = stored.get("left") or (stored.get("count") and last.ended != Status.OK)
     if not undone or not _may_drop_items(spec, stored):
         return {}
@@ -207,6 +219,7 @@ def _say_what_is_left_out(run: JobRun, name: str, found: ItemList, stored: Docum
         run.notices.append(f"{count_of(given_up)} given up: {gone}")
     if found.set_aside:
         run.notes.append(f"{count_of(found.set_aside)} set aside; see `tiercron items {job.name}`")
+    run.notes += (f"input {name}: {layout}" for layout in stored.get("layouts", ()))
     if found.size and (repeats := stored.get("repeats")):
         some, count = ("item", "counts") if repeats == 1 else ("items", "count")
         fix = "" if found.format == "lines" else "; give it a `key` to tell them apart"

@@ -1,6 +1,6 @@
 """What a job would send, and where, without calling a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
@@ -38,6 +38,8 @@ class Preview:
     usage: Usage
     """An estimate, for all items together."""
     items: int | None = None
+    notes: Sequence[str] = ()
+    """What the run would say of its inputs."""
 
 
 async def dry_run(
@@ -85,6 +87,7 @@ async def dry_run(
         preview(provider, chain[0].model, call.request, settings.provider_routing),
         usage,
         None if listed is None else len(listed),
+        [*run.notes, *run.notices],
     )
 
 

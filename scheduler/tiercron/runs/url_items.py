@@ -2,7 +2,8 @@
 
 import json
 import pickle
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
 from hashlib import sha256
@@ -24,6 +25,11 @@ from tiercron.runs.pages import keeps_tokens, page_text
 from tiercron.runs.urls import Fetched
 
 _NO_CONTENT = 204
+_LONGEST_LOGIN = 1500
+_PASSWORD_FIELD = re.compile(rb"""(?i)<input\b[^<>]{0,500}?\btype=["']?password""")
+_LOG_IN = re.compile(r"(?i)\b(?:(?:log|sign)[ -]?(?:in|on)|session (?:has )?expired)\b")
+_LINK = re.compile(r"\[[^][]*\]\([^()]*\)")
+_HTML = re.compile(rb"(?i)<(?:html|body|form)\b")
 
 
 class _Held:
@@ -31,6 +37,7 @@ class _Held:
 
     def __init__(self, folder: Path, sink: ItemSink) -> None:
         self.around, self.first_line, self.repeats = sink.around, sink.first_line, 0
+        self.assumed = sink.assumed
         self._spool, self._sizes = Spool(folder), list[int]()
         self.digests: dict[str, bytes] = {}
 
@@ -57,7 +64,11 @@ class _Held:
 
 
 class UrlLister:
-    def __init__(self, job: Job, spec: UrlInput, sink: ItemSink, folder: Path) -> None:
+    def __init__(
+        self, job: Job, spec: UrlInput, sink: ItemSink, folder: Path, listed: Collection[int]
+    ) -> None:
+        self.listing = set(listed)
+        """The URLs, by their position, that have given a list, now or in an earlier run."""
         self._job, self._spec, self._sink, self._folder = job, spec, sink, folder
         self._digests: dict[str, bytes] = {}
         self._formats: set[Format] = set()
@@ -90,6 +101,7 @@ class UrlLister:
                 self._sink.repeated()
             self._digests = held.digests | self._digests
             self._formats.add(format)
+            self.listing.update([self._spec.urls.index(source.url)] if format != "text" else ())
 
     def _format_of(self, url: str, page: Download) -> Format:
         if self._spec.format:
@@ -125,6 +137,10 @@ class UrlLister:
 
     def _whole(self, url: str, page: Download) -> Item:
         """A page or a document is new whenever its text is."""
+        if not self._spec.format and self._spec.urls.index(url) in self.listing:
+            raise Failed(
+                "it gave a list before, and now a page; it may be an error or a login page"
+            )
         if self._spec.key:
             raise Failed("it is a page and not a list, so it has no `key`; set `format` if it is")
         public = httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None)
@@ -135,6 +151,8 @@ class UrlLister:
             if not kind_of(page.body):
                 raise
             return Item(f"{shown}#{_hash(page.body)}", {"url": shown}, f"{public.host}: {error}")
+        if not self._spec.format and _asks_to_log_in(page, text):
+            raise Failed("it is a login page; check the URL and the input's `headers`")
         return Item(f"{shown}#{_hash(text.encode(errors='replace'))}", {"url": shown, "text": text})
 
     def _refuse_shared_keys(self, held: _Held) -> None:
@@ -143,6 +161,14 @@ class UrlLister:
                 shown = _key_without_tokens(key)[:80]
                 why = f"an earlier URL has a different item with the key {shown}; set another `key`"
                 raise Failed(why, quotes=(shown,))
+
+
+def _asks_to_log_in(page: Download, text: str) -> bool:
+    """Many pages have a link or a box for logging in, but a login page has little else."""
+    words = _LINK.sub("", text) if len(text) < 10 * _LONGEST_LOGIN else text
+    if len(words) > _LONGEST_LOGIN or not _HTML.search(page.body):
+        return False
+    return bool(_PASSWORD_FIELD.search(page.body) or _LOG_IN.search(words))
 
 
 def _hash(data: bytes) -> str:

@@ -45,6 +45,12 @@ def test_rows_as_they_are_saved_read_like_clean_ones(form):
     [
         ("", []),
         ("id,name\n", []),
+        ("Our customers\n\nname\nBob", [{"name": "Bob"}]),
+        ("Our customers\nName\nBob", [{"Name": "Bob"}]),
+        ("name\n\nAnn\nBob", [{"name": "Ann"}, {"name": "Bob"}]),
+        ("Our customers\n\nAnn\nBob", [{"column_1": "Ann"}, {"column_1": "Bob"}]),
+        ("Ann,open\nBob,open", [{"column_1": n, "column_2": "open"} for n in ("Ann", "Bob")]),
+        ("name,type\nname,text", [{"name": "name", "type": "text"}]),
         ("Tickets,\n,\nid,name\n", []),
         ('a,b\r\n"x\r\n\r\ny"," z "\r\n', [{"a": "x\n\ny", "b": " z "}]),
         (
@@ -102,7 +108,6 @@ def test_one_column_is_not_split(cells):
         ('id,name\n1,"Big" Bob', "line 2 has text after a closing quote"),
         ("name\nSmith, Jo\nDoe, Al", "line 1 has one cell and line 2 has several"),
         ("price\n1,50\n2,25", "line 1 has one cell and line 2 has several"),
-        ("Our customers\n\nname\nBob", "either line 1 or line 3"),
         ('"";;" ', "line 1"),
         ("1,Bob\n2,Al", "line 1 holds values"),
         ("Bob,34\nAl,51", "line 1 holds values"),

@@ -138,7 +138,7 @@ def test_a_long_list_takes_less_memory_than_its_bytes(format):
         def around(self, *_):
             pass
 
-        first_line = repeated = around
+        first_line = assumed = repeated = around
 
         def wants(self, key):
             self.last = key

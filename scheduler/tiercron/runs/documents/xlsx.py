@@ -3,7 +3,8 @@
 import csv
 from io import StringIO
 
-from tiercron.runs.formats.xlsx import sheets
+from tiercron.routing.privacy import find_marking
+from tiercron.runs.formats.xlsx import hidden_notes, sheets
 
 
 def text(data: bytes) -> str:
@@ -13,4 +14,6 @@ def text(data: bytes) -> str:
         if rows:
             out.write(f"\n## {name}\n")
             csv.writer(out, lineterminator="\n").writerows(rows)
+    if find_marking("\n".join(hidden_notes(data))):  # So that the scan of this text finds one.
+        out.write("\n[Confidential] A hidden sheet has a confidentiality marking.\n")
     return out.getvalue().lstrip()

@@ -25,7 +25,7 @@ class _Dialect(NamedTuple):
     """Spaces stand around the separators, as in `id, name`."""
 
 
-def read(text: TextIO, around: Around) -> Iterator[tuple[int, dict[str, Any]]]:
+def read(text: TextIO, around: Around, assumed: Around) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row as an object, after the line on which it starts."""
     csv.field_size_limit(_LONGEST_CELL)
     declared = _DECLARED.fullmatch(text.readline(100))
@@ -33,7 +33,7 @@ def read(text: TextIO, around: Around) -> Iterator[tuple[int, dict[str, Any]]]:
     dialect = _Dialect(separator, padded=_is_padded(text, separator))
     if separator == "\t" and _has_bare_quotes(text, dialect):
         dialect = dialect._replace(quoted=False)
-    return objects(_rows(text, dialect), "line", around)
+    return objects(_rows(text, dialect), "line", around, assumed)
 
 
 def _rows(text: TextIO, dialect: _Dialect, *, strict: bool = True) -> Iterator[Row]:

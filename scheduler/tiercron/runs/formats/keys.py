@@ -7,7 +7,7 @@ from typing import Any
 
 from tiercron.config.job import Format
 from tiercron.core.errors import Failed
-from tiercron.core.items import Item, ItemSink
+from tiercron.core.items import Item, ItemSink, ignore
 from tiercron.runs import feeds
 from tiercron.runs.formats.quoting import listed, quoted
 from tiercron.runs.formats.reading import numbered, true_format
@@ -55,7 +55,9 @@ class Lister:
     ) -> None:
         format = true_format(data, format, json_path)
         unit, start = _UNITS.get(format, "item"), self._places
-        values = numbered(data, format, json_path, encoding, content_type, base, self._sink.around)
+        # A wrong header would not have the field that `key` names.
+        told = self._sink.around, ignore if self._key else self._sink.assumed
+        values = numbered(data, format, json_path, encoding, content_type, base, *told)
         for number, value in values:
             if format == "lines" and self._places == start:
                 self._sink.first_line(value)

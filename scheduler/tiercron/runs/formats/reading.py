@@ -91,10 +91,11 @@ def numbered(
     content_type: str,
     base: str,
     around: Around = ignore,
+    assumed: Around = ignore,
 ) -> Iterator[tuple[int, Any]]:
     """Each value after its line or row, or in a feed or a JSON list its position."""
     if format == "xlsx" and not json_path:
-        yield from xlsx.read(data, around)
+        yield from xlsx.read(data, around, assumed)
         return
     text = _opened(data, format, encoding, content_type)
     head = text.read(_SNIFFED)
@@ -108,7 +109,7 @@ def numbered(
         case "csv" if _JSON.match(head):
             raise Failed("it is JSON, not CSV; it may be an error message")
         case "csv":
-            yield from delimited.read(text, around)
+            yield from delimited.read(text, around, assumed)
         case "json":
             yield from enumerate(json_lists.read(text, json_path, around), 1)
         case "jsonl":

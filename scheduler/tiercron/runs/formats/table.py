@@ -19,6 +19,14 @@ _TOTAL = re.compile(r"(?i)\s*(?:(?:grand )?totals?|sum|summe|gesamt):?\s*")
 _NUMBER = re.compile(r"[-+$€£]?\d[\d.,:/ T-]*[%Z]?")
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/].*)?|\d\d?[./]\d\d?[./]\d+")
 _ADDRESS = re.compile(r"https?://\S+|[^\s@]+@[^\s@]+\.\w+")
+_USUAL_NAMES = frozenset(
+    re.findall(
+        r"\w+",
+        """id key no number code name title subject text body message comment note description
+        summary question answer url link email mail address phone date time status type category
+        label tag keyword topic customer company product item city country price amount""",
+    )
+)
 
 
 class Row(NamedTuple):
@@ -49,14 +57,25 @@ def as_note(cells: list[Any]) -> str:
     return "\n".join([" ".join(texts), *texts])
 
 
-def objects(rows: Iterator[Row], unit: str, around: Around) -> Iterator[tuple[int, dict[str, Any]]]:
+def objects(
+    rows: Iterator[Row], unit: str, around: Around, assumed: Around
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row below the header, after its number. `unit` is what errors call a row."""
     if not (sample := list(islice(rows, SAMPLE))):
         return
-    header, *below = sample[(index := _header_index(sample, unit)) :]
+    index, has_names = _layout(sample, unit)
+    header, below = sample[index], sample[index + has_names :]
     around("\n".join(as_note(row.cells) for row in sample[:index]))
-    # On one line, since a column that is called Confidential is no stamp.
-    around(",".join(str(header.cells[column]) for column in filled(header.cells)))
+    if not has_names:
+        assumed(f"no {unit} names the columns, so the items begin on {unit} {header.number}")
+        blank = (f"column_{n}" for n in range(1, len(header.cells) + 1))
+        header = header._replace(cells=list(blank))
+    elif not _are_surely_names(header, below):
+        fix = "if it is an item or a title, put a row of names right above the items"
+        assumed(f"{unit} {header.number} is taken as the names of the columns; {fix}")
+    # On one line, and without a column that is called Confidential: its cells mark their own rows.
+    words = [str(header.cells[column]).strip() for column in filled(header.cells)]
+    around(",".join(word for word in words if len(words) == 1 or word.casefold() != "confidential"))
     footer: deque[list[Any]] = deque(maxlen=SAMPLE)
     names, unnamed = _names(header.cells)
     width, named = len(header.cells), filled(header.cells)[-1] + 1
@@ -110,7 +129,10 @@ def _amount(cell: Any) -> float:
         return 0
 
 
-def _header_index(sample: list[Row], unit: str) -> int:
+def _layout(sample: list[Row], unit: str) -> tuple[int, bool]:
+    """Where the table begins, and whether its first row names the columns."""
+    if all(len(filled(row.cells)) == 1 for row in sample) and (titled := _below_title(sample)):
+        return titled
     index = next(i for i in range(len(sample)) if not _is_title(sample[i], sample[i + 1 :]))
     header, below = sample[index], sample[index + 1 :]
     if _holds_values(header.cells):
@@ -118,21 +140,71 @@ def _header_index(sample: list[Row], unit: str) -> int:
             f"{unit} {header.number} holds values, where the names of the columns should be; "
             "add a row of names above it"
         )
-    if below and _may_be_header(below[0], header, below[1:]):
+    if _recurs(header, below):
+        return index, False
+    if below and _may_be_header(below[0], header):
         raise Failed(
             f"either {unit} {header.number} or {unit} {below[0].number} may name the columns; "
             "keep one row of names, with a name for each column, right above the values"
         )
-    return index
+    return index, True
 
 
-def _may_be_header(row: Row, above: Row, below: list[Row]) -> bool:
-    """Whether the row above may be headings of groups of columns, or the title of one column."""
+def _below_title(sample: list[Row]) -> tuple[int, bool] | None:
+    """The layout of a list of one column, if it is known to have a title."""
+    first, *rest = sample
+    if len(rest) < 2 or _is_usual_name(first.cells) or not _is_all_words(first.cells):
+        return None
+    gaps = [index for index, row in enumerate(rest, 1) if row.after_gap]
+    if len(gaps) == 1 and gaps[0] == 1:
+        return 1, _is_usual_name(rest[0].cells)
+    # Without a gap, it takes a title of several words above a name such as `email`.
+    wordy = len(str(first.cells[filled(first.cells)[0]]).split()) > 1
+    only_name = _is_usual_name(rest[0].cells) and not any(_is_usual_name(r.cells) for r in rest[1:])
+    return (1, True) if wordy and only_name and len(_words(rest[0].cells)) == 1 else None
+
+
+def _words(cells: list[Any]) -> list[str]:
+    return re.findall(r"[^\W_]+", " ".join(map(str, cells)).casefold())
+
+
+def _is_usual_name(cells: list[Any]) -> bool:
+    """Whether a cell is such as `name` or `Order no`."""
+    each = (_words([cell]) for cell in cells)
+    return any(0 < len(words) <= 2 and words[-1] in _USUAL_NAMES for words in each)
+
+
+def _recurs(header: Row, below: list[Row]) -> bool:
+    """Whether a cell comes again in its column, as a value does and a name does not."""
+    if len(filled(header.cells)) < 2 or _is_usual_name(header.cells):
+        return False
+    others = [row.cells for row in below if row.cells != header.cells]
+    return not _differs_in_kind(header, below) and any(
+        cells[column : column + 1] == [header.cells[column]]
+        for cells in others
+        for column in filled(header.cells)
+    )
+
+
+def _differs_in_kind(header: Row, below: list[Row]) -> bool:
+    """Whether a word stands above a column of numbers, dates or addresses."""
+    for column in filled(header.cells):
+        cells = [row.cells[column] for row in below if column in filled(row.cells)]
+        values = sum(not _is_all_words([cell]) for cell in cells)
+        if 2 * values > len(cells) and _is_all_words([header.cells[column]]):
+            return True
+    return False
+
+
+def _are_surely_names(header: Row, below: list[Row]) -> bool:
+    return _is_usual_name(header.cells) or _differs_in_kind(header, below)
+
+
+def _may_be_header(row: Row, above: Row) -> bool:
+    """Whether the row above may be headings of groups of columns."""
     if not _is_all_words(row.cells):
         return False
     named, named_above = len(filled(row.cells)), len(filled(above.cells))
-    if named == named_above == 1:
-        return row.after_gap and bool(below) and not any(other.after_gap for other in below)
     return named_above + 2 <= named and 3 * named_above <= 2 * named
 
 

@@ -29,19 +29,21 @@ _NO_RESULT = re.compile(  # A result of type `str` may be empty.
 _EXACT = 2**53  # Whole numbers below this are exact as floats.
 
 
-def read(data: bytes, around: Around) -> Iterator[tuple[int, dict[str, Any]]]:
+def read(data: bytes, around: Around, assumed: Around) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row of the first visible sheet with data, as an object, after its number."""
     from tiercron.runs.documents.child import in_child
 
     with gzip.open(BytesIO(base64.b64decode(in_child(f"{__name__}:packed_rows", data)))) as rows:
         while (note := json.loads(rows.readline())) is not None:
             around(note)
-        yield from objects(filled_rows(map(json.loads, rows)), "row", around)
+        yield from objects(filled_rows(map(json.loads, rows)), "row", around, assumed)
 
 
 def sheets(data: bytes) -> list[tuple[str, list[list[Any]]]]:
     """For the child: the name and the rows of each visible sheet, without its empty rows."""
-    return [(s.name, [cells for _, cells in _rows(s) if cells]) for s in _visible_sheets(data)]
+    return [
+        (s.name, [cells for _, cells in _rows(s) if cells]) for s in _sheets(data, visible=True)
+    ]
 
 
 def packed_rows(data: bytes) -> str:
@@ -52,20 +54,26 @@ def packed_rows(data: bytes) -> str:
     sheet = _first_table(data)
     if sheet:
         _check_formulas(data, sheet.name)
+    notes = chain(_notes(_sheets(data, visible=True), sheet), hidden_notes(data))
     packed = BytesIO()
     with gzip.open(packed, "wb", compresslevel=1) as lines:
-        for row in chain(_notes(data, sheet), [None], _rows(sheet) if sheet else ()):
+        for row in chain(notes, [None], _rows(sheet) if sheet else ()):
             lines.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
             if lines.tell() > _MOST_TEXT:
                 raise Failed(f"its rows hold more than the limit of {_MOST_TEXT >> 20} MiB")
     return base64.b64encode(packed.getvalue()).decode()
 
 
-def _notes(data: bytes, table: "CalamineSheet | None") -> Iterator[str]:
+def hidden_notes(data: bytes) -> Iterator[str]:
+    """For the child: the text of the hidden sheets, which is never sent but may have a marking."""
+    return _notes(_sheets(data, visible=False), None)
+
+
+def _notes(sheets: Iterator["CalamineSheet"], table: "CalamineSheet | None") -> Iterator[str]:
     """The names of the sheets, and the rows of all but the table."""
-    for sheet in _visible_sheets(data):
+    for sheet in sheets:
         yield sheet.name
-        for _, cells in _rows(sheet) if table and sheet.name != table.name else ():
+        for _, cells in _rows(sheet) if not table or sheet.name != table.name else ():
             # In a row of a table, the word Confidential is a value or a column's name.
             yield as_note(cells) if len(filled(cells)) <= 2 else ",".join(map(str, cells))
 
@@ -73,7 +81,7 @@ def _notes(data: bytes, table: "CalamineSheet | None") -> Iterator[str]:
 def _first_table(data: bytes) -> "CalamineSheet | None":
     """A cover sheet, which has a few sentences in one column, gives way to the sheet after it."""
     cover = None
-    for sheet in _visible_sheets(data):
+    for sheet in _sheets(data, visible=True):
         rows = list(islice((cells for _, cells in _rows(sheet) if cells), _COVER_ROWS + 1))
         texts = [str(cells[column]) for cells in rows for column in filled(cells)]
         if len(texts) > min(len(rows), _COVER_ROWS) or (texts and len(texts[0].split()) < 3):
@@ -99,14 +107,14 @@ def _check_formulas(data: bytes, sheet_name: str) -> None:
             )
 
 
-def _visible_sheets(data: bytes) -> Iterator["CalamineSheet"]:
+def _sheets(data: bytes, *, visible: bool) -> Iterator["CalamineSheet"]:
     import python_calamine as calamine
 
     try:
         book = calamine.CalamineWorkbook.from_filelike(BytesIO(data))
         for sheet in book.sheets_metadata:
             shown = sheet.visible == calamine.SheetVisibleEnum.Visible
-            if shown and sheet.typ == calamine.SheetTypeEnum.WorkSheet:
+            if shown == visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet:
                 yield book.get_sheet_by_name(sheet.name, load_merged_cells=True)
     except calamine.CalamineError as error:
         if isinstance(error, calamine.PasswordError) or data.startswith(b"\xd0\xcf\x11\xe0"):
