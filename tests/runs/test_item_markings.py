@@ -155,6 +155,7 @@ async def test_items_that_are_carried_over_keep_the_mark(night):
 
 async def test_a_marking_on_a_later_page_marks_the_earlier_ones(tmp_path, site):  # noqa: F811
     night = Night(tmp_path / "home", asyncio.get_running_loop())  # Real time, for a real server.
+    night.settings(targets=None)  # Only virtual time stands in for the network under Apprise.
     last = json.dumps({"data": {"rows": []}, "tlp": "TLP:RED"}).encode()
     url, _ = site({"/1": (document().encode(), {"Link": '</2>; rel="next"'}), "/2": last})
     night.job(inputs={"t": {"url": f"{url}/1"} | PATH}, for_each="t", prompt="{{ item }}")
@@ -237,6 +238,7 @@ async def test_a_layout_that_is_not_certain_is_said(night, text, count, note):
 )
 async def test_a_page_in_place_of_a_list_fails_its_source(tmp_path, site, before, page, told):  # noqa: F811
     night = Night(tmp_path / "home", asyncio.get_running_loop())  # Real time, for a real server.
+    night.settings(targets=None)  # Only virtual time stands in for the network under Apprise.
     html = f"<html><body>{page}</body></html>".encode(), {"Content-Type": "text/html"}
     url, _ = site({"/x": [*map(str.encode, before), html, html]})
     night.job(inputs={"t": {"url": f"{url}/x", "only_new": True}})

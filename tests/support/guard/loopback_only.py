@@ -5,6 +5,7 @@ where it chooses a route.
 """
 
 import os
+import socket
 import sys
 from importlib.machinery import PathFinder
 from ipaddress import ip_address
@@ -72,6 +73,8 @@ def install():
     global _log
     _log = os.environ[LOG]
     sys.addaudithook(_audit)
+    # smtplib would ask the name server about this machine, to greet a server with its name.
+    socket.getfqdn = lambda name="": name or "localhost.localdomain"
     if _TRANSPORT in sys.modules:
         _guard_transport(sys.modules[_TRANSPORT])
     else:
