@@ -97,3 +97,15 @@ async def test_of_a_blocked_feed_only_the_sensitive_entry_is_given_up(night):
             feed(night)
         assert "1 item is given up" in (await run_now(engine)).reason
     assert delivered(night) == entries(3) and CARD not in "".join(asked(night))
+
+
+@virtual
+async def test_an_agent_is_not_tried_on_parts_and_gives_up_after_three_runs(night):
+    night.write("notes/a.txt", "A note.")
+    digest(night, tools={"read": ["notes"]})
+    feed(night, "poison", *entries(1))
+    async with night.engine() as engine:
+        assert [(await run_now(engine)).status for _ in range(3)] == ["failed"] * 3
+        assert len(asked(night)) == 3
+        feed(night, "fresh")
+        assert "2 items are given up" in (await run_now(engine)).reason

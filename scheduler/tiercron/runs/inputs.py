@@ -80,7 +80,8 @@ async def read(run: JobRun) -> None:
 async def _left_out(run: JobRun, name: str, failure: Failed, *_: object) -> Document:
     """Stored as the input's result, so that a resumed run asks the model the same thing."""
     why = str(failure).removeprefix(f"input {name}: ")
-    if await run.gateway.why_sensitive(run.caller, why, run.job.agent, "the cause"):
+    unscanned = run.job.is_list(name)  # The cause may quote a row of a table that has a marking.
+    if unscanned or await run.gateway.why_sensitive(run.caller, why, run.job.agent, "the cause"):
         why = without_quotes(why, failure)
     return {"text": "", "missing": [("", redact(why))]}
 

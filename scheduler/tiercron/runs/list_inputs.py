@@ -128,9 +128,9 @@ async def _carry_over(run: JobRun, name: str, into: Selection, last: Any) -> Doc
 
 
 async def _may_be_to_blame(run: JobRun, ended: str, stored: Document, item: Item) -> bool:
-    """A prompt job finds the items that a model refuses, so only a block is left to explain."""
-    if run.job.prompt is None or ended != Status.BLOCKED:
-        return run.job.prompt is None
+    if ended != Status.BLOCKED:
+        # A plain prompt job finds the items that are refused. One that acts is not tried on parts.
+        return run.job.prompt is None or run.job.is_agent
     # A secret may go on over many lines, so only the entries of a feed are judged one by one.
     if stored["format"] != "feed" or stored.get("marking") or stored.get("inherited"):
         return True
