@@ -102,7 +102,7 @@ async def test_of_a_blocked_feed_only_the_sensitive_entry_is_given_up(night):
 @virtual
 async def test_an_agent_is_not_tried_on_parts_and_gives_up_after_three_runs(night):
     night.write("notes/a.txt", "A note.")
-    digest(night, tools={"read": ["notes"]})
+    digest(night, tools={"files": "notes"})
     feed(night, "poison", *entries(1))
     async with night.engine() as engine:
         assert [(await run_now(engine)).status for _ in range(3)] == ["failed"] * 3
