@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from tiercron.config.catalog import load_job
+from tiercron.config.catalog import load_job, read_safeguards
 from tiercron.engine.assembly import open_engine
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.tools.granted import toolsets
@@ -48,6 +48,7 @@ async def grant(folder):
             if not engines:
                 engines.append(await stack.enter_async_context(open_engine(folder.load())))
             runtime = engines[0].runtime
+            await engines[0].guard(read_safeguards(runtime.home))
             job = load_job(runtime.home, "agent")
             return Granted(JobRun(runtime, engines[0].gateway, job, runtime.clock()))
 

@@ -54,6 +54,8 @@ def find_home(chosen: Path | None = None) -> Path:
 def settings_file(root: Path) -> str:
     """The name of the home's settings file. Raises ConfigError if it has none, or two."""
     files = [file for file in SETTINGS_FILES if os.path.lexists(root / file)]
+    # The shell tool keeps a command from creating the other file by a folder of its name.
+    files = [file for file in files if not os.path.isdir(root / file)] or files
     if not files:
         why = f"not found in {root}; run `tiercron init`, or choose a home with --home"
         raise ConfigError(Problem(SETTINGS_FILES[0], None, why))

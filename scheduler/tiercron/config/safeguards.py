@@ -46,6 +46,8 @@ class Safeguards:
     files: frozenset[str] = frozenset()
     """Those that the home loads or runs, which no delivery may replace. See `file_key`."""
     readers: frozenset[Reader] = frozenset()
+    paths: frozenset[str] = frozenset()
+    """The same `files` as the home names them, with their links and their letter case."""
 
 
 def stored_path(root: Path, path: Path) -> str:
@@ -73,7 +75,8 @@ def of_job(home: Home, name: str, document: Document) -> Safeguards:
         files.append(document.file)
     sensitive = str(data.get("sensitive")).lower() in ("true", "yes", "on", "y", "t", "1")
     reads = frozenset(Reader(name, *read) for each in sources for read in _reads(home, each))
-    return Safeguards(frozenset([name] if sensitive else ()), _keys(home, files), reads)
+    names, paths = frozenset([name] if sensitive else ()), _paths(home, files)
+    return Safeguards(names, frozenset(map(file_key, paths)), reads, paths)
 
 
 def _remember_secrets(home: Home, document: Document, inputs: Mapping[str, Any]) -> None:
@@ -116,12 +119,16 @@ def of_home(home: Home, jobs: Iterable[Safeguards]) -> Safeguards:
     own += [str(p.ca_bundle) for p in providers if p.ca_bundle]
     own += [*_scripts(p.key_command for p in providers), *map(str, home.root.glob("plugins/*.py"))]
     own += map(str, home.root.glob("skills/**/SKILL.md"))
-    names, files, readers = set[str](), set(_keys(home, own)), set[Reader]()
+    servers = home.settings.mcp_servers.values()
+    own += _scripts(" ".join([server.command or "", *server.args]) for server in servers)
+    paths = set(_paths(home, own))
+    names, files, readers = set[str](), set(map(file_key, paths)), set[Reader]()
     for job in jobs:
         names |= job.sensitive_jobs
         files |= job.files
         readers |= job.readers
-    return Safeguards(frozenset(names), frozenset(files), frozenset(readers))
+        paths |= job.paths
+    return Safeguards(frozenset(names), frozenset(files), frozenset(readers), frozenset(paths))
 
 
 def _items(mapping: Any) -> Iterable[tuple[str, Any]]:
@@ -134,5 +141,5 @@ def _scripts(commands: Iterable[Any]) -> Iterator[str]:
             yield from (found[1] or found[0] for found in _SCRIPT.finditer(command[:4096]))
 
 
-def _keys(home: Home, files: Iterable[str]) -> frozenset[str]:
-    return frozenset(file_key(home.root / os.path.expanduser(file)) for file in files)
+def _paths(home: Home, files: Iterable[str]) -> frozenset[str]:
+    return frozenset(str(home.root / os.path.expanduser(file)) for file in files)

@@ -161,6 +161,12 @@ def _job_notes(catalog: Catalog, job: Job, keyed: frozenset[str]) -> Iterator[_N
         yield _Note((setting,), message)
     if not job.enabled:
         return
+    if job.tools and (job.tools.files or job.tools.shell):
+        from tiercron.runs.tools.check import faults as tool_faults
+
+        # A job for another machine finds its folder and its sandbox there.
+        for place, message in tool_faults(catalog.home, job.tools):
+            yield _Note(place, message, not job.runs_on, shared=True)
     if job.webhook and not settings.web:
         why = 'nothing listens for it; add `web: {listen: "127.0.0.1:8642"}` to tiercron.yaml'
         yield _Note(("webhook",), why, False, shared=True)

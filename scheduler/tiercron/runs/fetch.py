@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import httpx
@@ -20,6 +20,9 @@ _LONGEST_RETRY = 3600.0
 _HEADERS = {"user-agent": "tiercron", "accept-encoding": "gzip"}
 _LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*+)')
 _REL = re.compile(r';\s*rel\s*=\s*("[^"]*"|[^\s;,]+)', re.IGNORECASE)
+
+Check = Callable[[httpx.URL, bool], None]
+"""Is given each address, and whether a redirect led to it. It raises Failed to refuse it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,7 @@ async def fetch(
     now: float,
     env: Mapping[str, str],
     into: Spool | None = None,
+    check: Check | None = None,
 ) -> Download:
     """Raises NotNow if the site is down for now, and Failed if waiting would not help.
 
@@ -49,7 +53,7 @@ async def fetch(
     try:
         first = httpx.URL(url)
         async with asyncio.timeout(timeout):
-            page = await _follow(first, headers, now, env, body)
+            page = await _follow(first, headers, now, env, body, check)
         return replace(page, body=body.take()) if into is None else page
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError):
         raise Failed("the URL, a header or a redirect is not valid") from None
@@ -67,14 +71,21 @@ async def fetch(
 
 
 async def _follow(
-    first: httpx.URL, headers: Mapping[str, str], now: float, env: Mapping[str, str], body: Spool
+    first: httpx.URL,
+    headers: Mapping[str, str],
+    now: float,
+    env: Mapping[str, str],
+    body: Spool,
+    check: Check | None,
 ) -> Download:
     # The client holds only this fetch's cookies. Connections are the transport's, and outlive it.
     client = httpx.AsyncClient(
         transport=http.Transport(env), headers=_HEADERS, timeout=None, trust_env=False
     )
     url = first
-    for _ in range(_REDIRECTS + 1):
+    for redirects in range(_REDIRECTS + 1):
+        if check:
+            check(url, redirects > 0)
         own = headers if same_site(first, url) else {}
         async with client.stream("GET", url, headers=own) as reply:
             if reply.next_request is None:

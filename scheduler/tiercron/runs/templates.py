@@ -27,7 +27,7 @@ from tiercron.llm.blocks import labelled
 from tiercron.llm.structured import json_check
 
 if TYPE_CHECKING:
-    from tiercron.runs.sandbox import Compiled
+    from tiercron.runs.template_sandbox import Compiled
 
 _TAG = re.compile(r"\{[{%#]")
 _BEFORE_THE_CALL = frozenset({"inputs", "slot", "job", "previous", "last_ok"})
@@ -55,7 +55,7 @@ def has_tags(source: str) -> bool:
 def _compiled(source: str, place: Literal["text", "url"] = "text") -> "Compiled | None":
     if not has_tags(source):
         return None
-    from tiercron.runs.sandbox import compiled
+    from tiercron.runs.template_sandbox import compiled
 
     return compiled(source, place)
 
@@ -103,7 +103,7 @@ def with_times(spec: Input, variables: Mapping[str, Any]) -> Input:
     """The input with `slot` and `last_ok` filled in."""
     if not (templates := _addresses(spec)):
         return spec
-    from tiercron.runs.sandbox import compiled
+    from tiercron.runs.template_sandbox import compiled
 
     def fill(source: str) -> str:
         if source not in templates:

@@ -129,6 +129,11 @@ def any_files(conn: Connection) -> bool:
     return bool(conn.scalar(select(exists().select_from(sensitive_files))))
 
 
+def all_files(conn: Connection) -> dict[str, str]:
+    """Each sensitive file, with its job."""
+    return dict(conn.execute(select(sensitive_files.c.path, sensitive_files.c.job)).all())
+
+
 def was_delivered(conn: Connection, path: str) -> bool:
     written = exists().where(outbox.c.path == path, outbox.c.error.is_(None))
     return bool(conn.scalar(select(written)))

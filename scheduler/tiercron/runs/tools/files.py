@@ -18,17 +18,17 @@ from tiercron.runs import inputs, redacting
 from tiercron.runs.documents import kind_of
 from tiercron.runs.files import file_text
 from tiercron.runs.job_run import JobRun
-from tiercron.runs.sources import Read, as_image
+from tiercron.runs.sources import Read
 from tiercron.runs.tools import file_search
 from tiercron.runs.tools.excerpts import WholeText
 from tiercron.runs.tools.file_search import PAGE, shown
 from tiercron.runs.tools.folder import File, Folder, TooLarge
+from tiercron.runs.tools.pictures import picture_in
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 from tiercron.store.runtime import Runtime
 
 T = TypeVar("T")
 
-_LARGEST_PICTURE = 5 * 2**20  # Anthropic refuses a larger one, and so the whole conversation.
 _REMEMBERED = 5.0
 _PATH = {"type": "string", "maxLength": 4096}
 _OFFSET = {"type": "integer", "minimum": 0, "description": "To go on, as a result tells you."}
@@ -180,13 +180,7 @@ def _small_text(folder: Folder, name: str) -> tuple[File, str | Image] | None:
 
 def _content(folder: Folder, name: str) -> tuple[File, str | Image]:
     file = folder.read(name, MAX_INPUT)
-    try:
-        picture = as_image(file.data, "")
-    except Failed:
-        return file, file_text(name, file.data, None)
-    if len(file.data) > _LARGEST_PICTURE:
-        raise Failed(f"{shown(name)} is over the limit of 5 MiB for a picture")
-    return file, picture
+    return file, picture_in(file.data, shown(name)) or file_text(name, file.data, None)
 
 
 def _page(whole: WholeText, offset: int, line: int) -> tuple[str, str | None]:

@@ -24,6 +24,7 @@ from tiercron.runs.tools.home_files import (
     identities,
     is_kernel_path,
     is_within,
+    real_folder,
     secret_paths,
 )
 
@@ -60,13 +61,9 @@ class Folder:
     """Its methods raise Failed, with a cause that a model may be told."""
 
     def __init__(self, home: Home, path: Path) -> None:
-        self.root = os.path.realpath(path)
         self._secrets = secret_paths(home)
+        self.root = real_folder(path, self._secrets)
         self._real_secrets = {os.path.realpath(path) for path in self._secrets}
-        if not os.path.isdir(self.root):
-            raise Failed(f"there is no folder {path}")
-        if is_kernel_path(self.root) or any(is_within(self.root, s) for s in self._real_secrets):
-            raise Failed(f"{path} holds keys or tiercron's own state, which no tool may see")
         self.is_local = _is_on_a_local_disk(self.root)
         """If so, a small read cannot hang."""
 

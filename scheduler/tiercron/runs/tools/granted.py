@@ -15,10 +15,14 @@ def toolsets(run: JobRun) -> dict[str, Toolset]:
         found["files"] = Files(run, tools.files)
 
     if tools.shell:
-        pass
+        from tiercron.runs.tools.shell.tool import ShellTool
+
+        found["shell"] = ShellTool(run, tools.shell)
 
     if tools.fetch:
-        pass
+        from tiercron.runs.tools.fetch import Fetch
+
+        found["fetch"] = Fetch(run, tools.fetch)
 
     for server, grant in tools.mcp.items():
         from tiercron.runs.tools.mcp.toolset import McpTools

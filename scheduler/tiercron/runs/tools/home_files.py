@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from tiercron.config.home import SETTINGS_FILES, Home
 from tiercron.config.variables import ENV_FILE
+from tiercron.core.errors import Failed
 
 Identity = tuple[int, int]
 """A device and an inode: the same for every name of a file."""
@@ -24,6 +26,16 @@ def secret_paths(home: Home) -> list[str]:
         # SQLite keeps its journal beside the file that a link leads to.
         paths += [link, *(os.path.realpath(link) + end for end in ("-wal", "-shm"))]
     return paths
+
+
+def real_folder(path: Path, secrets: Iterable[str]) -> str:
+    """Raises Failed unless a tool may be given this folder."""
+    if not os.path.isdir(path):
+        raise Failed(f"there is no folder {path}")
+    real = os.path.realpath(path)
+    if is_kernel_path(real) or any(is_within(real, os.path.realpath(s)) for s in secrets):
+        raise Failed(f"{path} holds keys or tiercron's own state, which no tool may see")
+    return real
 
 
 def below(paths: Iterable[str]) -> Iterator[str]:

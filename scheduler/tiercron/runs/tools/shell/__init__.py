@@ -1,0 +1,1 @@
+"""The `shell` toolset: commands in a bubblewrap sandbox."""
