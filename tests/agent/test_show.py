@@ -180,6 +180,7 @@ def asking(home, sim):
 def test_without_a_daemon_the_command_that_answers_goes_on(asking, sim):
     how = "Agree with `tiercron approve 1`, or refuse with `tiercron deny 1`."
     call = '  read_file {"path": "short.md"}\n'
+    here(asking, "pause", "job")  # That does not stop a run by hand.
     done = asking.cli("run", "job", code=1)
     in_order(done.stderr, "run 1: waiting\nquestion to ops: sent\n", call, how)
     text = here(asking, "show", 1)
@@ -200,6 +201,7 @@ def test_without_a_daemon_the_command_that_answers_goes_on(asking, sim):
 
 
 def test_with_a_daemon_the_daemon_goes_on(asking, sim):
+    here(asking, "pause", "job")
     here(asking, "run", "job")
     with asking.daemon():
         done = asking.cli("deny", 1)
@@ -208,9 +210,3 @@ def test_with_a_daemon_the_daemon_goes_on(asking, sim):
         until(lambda: len(sim.messages) == 2)
     assert "A person has refused" in sim.messages[1].body and len(sim.requests) == 2
     assert "denied by a person" in here(asking, "show", 1)
-
-
-def test_a_paused_job_is_not_said_to_go_on(asking):
-    here(asking, "pause", "job")
-    here(asking, "run", "job")
-    assert "goes on after `tiercron resume job`" in here(asking, "approve", 1)

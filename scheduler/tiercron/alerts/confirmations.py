@@ -13,11 +13,15 @@ _LONGEST = 3000
 """Characters of all the calls together."""
 
 
+def question_title(job: str, what: str = "") -> str:
+    return f"job {job} asks to {what}"
+
+
 def questions(settings: Settings, run: Run, calls: Sequence[Confirmation]) -> list[NewMessage]:
     if not calls:
         return []
     what = f"call {calls[0].tool}" if len(calls) == 1 else f"make {len(calls):,} tool calls"
-    title, messages = f"job {run.job} asks to {what}", []
+    title, messages = question_title(run.job, what), []
     for name in settings.alert_targets:
         trusted = settings.targets[name].trusted
         lines = [

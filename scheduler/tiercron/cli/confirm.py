@@ -6,9 +6,7 @@ from tiercron.cli.common import current_home, json_option, run_argument, say
 from tiercron.cli.run import in_session, report
 from tiercron.cli.transcript_view import one_line
 from tiercron.config.catalog import load_job
-from tiercron.config.home import Home
-from tiercron.config.job import Job
-from tiercron.store import confirmations, reports, runs
+from tiercron.store import confirmations, runs
 from tiercron.store.database import Database
 
 _MOST_LISTED = 20
@@ -45,13 +43,5 @@ def _decide(run_id: int, approved: bool, as_json: bool) -> None:
     elif as_json:
         report(home, run_id, as_json, exit_code=0)
     else:
-        say(f"{_what_follows(home, job, run_id)}; `tiercron show {run_id}` says how it ends.")
-
-
-def _what_follows(home: Home, job: Job, run_id: int) -> str:
-    with Database.of(home) as database:
-        if job.name in database.read(reports.paused_jobs):
-            return f"{job.name} is paused. Run {run_id} goes on after `tiercron resume {job.name}`"
-    if job.runs_on:
-        return f"Run {run_id} goes on in a daemon with the label {job.runs_on}"
-    return f"The daemon goes on with run {run_id}"
+        daemon = f"A daemon with the label {job.runs_on}" if job.runs_on else "The daemon"
+        say(f"{daemon} goes on with run {run_id}; `tiercron show {run_id}` says how it ends.")

@@ -1,5 +1,6 @@
 """What a drill found, as programs and people read it."""
 
+import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 import click
 
 from tiercron.cli.common import say
+from tiercron.core.outcomes import TURNS
 from tiercron.drill.rehearsal import Scenario, Survey
 from tiercron.store.tables import Attempt, Run
 
@@ -26,7 +28,7 @@ _FATES = {
 }
 _TERMS = (
     "A drill against a simulated provider, from empty state: nothing is spent, run, fetched or "
-    "sent. Keys and inputs are stubs."
+    "sent. Keys, inputs and tools are stubs."
 )
 
 
@@ -61,12 +63,25 @@ def wrapped(text: str, indent: str = "", colour: str | None = None) -> None:
 
 def _steps(made: Sequence[Attempt]) -> Iterator[tuple[str, str]]:
     """A line for each model that was tried: its name, and what each key came to."""
-    for (provider, model, task), same in groupby(made, lambda a: (a.provider, a.model, a.task)):
+    if any(map(_turn, made)):  # The turns of several items are shown together.
+        order = {part: n for n, part in enumerate(dict.fromkeys(map(_part, made)))}
+        made = sorted(made, key=lambda attempt: order[_part(attempt)])
+    for (provider, model, task), same in groupby(made, lambda a: (a.provider, a.model, _part(a))):
         tries = []
         for words, repeats in groupby(map(attempt_words, same)):
             count = len(list(repeats))
             tries.append(words + (f" x{count}" if count > 1 else ""))
         yield f"{provider}/{model}" + (f" ({task})" if task else ""), ", ".join(tries)
+
+
+def _turn(attempt: Attempt) -> int | None:
+    """Of an agent's conversation."""
+    found = re.search(rf"{TURNS}(\d+)$", attempt.step)
+    return int(found[1]) if found and not attempt.task else None
+
+
+def _part(attempt: Attempt) -> str:
+    return f"turn {turn}" if (turn := _turn(attempt)) else attempt.task
 
 
 def attempt_words(attempt: Attempt) -> str:
@@ -82,7 +97,7 @@ def _night_json(night: Scenario) -> dict[str, Any]:
         | {
             "attempts": [
                 {field: getattr(attempt, field) for field in of_attempt}
-                | {"task": attempt.task or None}
+                | {"task": attempt.task or None, "turn": _turn(attempt)}
                 for attempt in night.attempts[job]
             ]
         }

@@ -9,7 +9,7 @@ from tiercron.config.catalog import Watcher
 from tiercron.core.clock import system_clock
 from tiercron.runs.forecast import LIKELY_OUTPUT, Forecast, forecast
 from tiercron.store.database import read_if_any
-from tiercron.store.reports import mean_items, mean_usage
+from tiercron.store.reports import mean_items, mean_turns, mean_usage
 
 
 def compare_jobs(as_json: bool) -> None:
@@ -17,12 +17,13 @@ def compare_jobs(as_json: bool) -> None:
     measured = read_if_any(catalog.home, mean_usage) or {}
     lists = [name for name, job in catalog.jobs.items() if job.for_each]
     items = read_if_any(catalog.home, lambda conn: {n: mean_items(conn, n) for n in lists}) or {}
-    now = system_clock()
-    rows = [
-        forecast(catalog.home.settings, job, measured.get(name), now, items.get(name))
-        for name, job in sorted(catalog.jobs.items())
-        if job.prompt
-    ]
+    agents = [name for name, job in catalog.jobs.items() if job.tools]
+    talks = read_if_any(catalog.home, lambda conn: {n: mean_turns(conn, n) for n in agents}) or {}
+    now, rows = system_clock(), []
+    for name, job in sorted(catalog.jobs.items()):
+        usage, turns = talks.get(name) or (None if job.tools else measured.get(name), None)
+        if job.prompt:
+            rows.append(forecast(catalog.home.settings, job, usage, now, items.get(name), turns))
     if as_json:
         print_json([asdict(row) for row in rows])
     elif rows:
@@ -58,7 +59,8 @@ def _show(rows: list[Forecast]) -> None:
                 row.model or "none",
                 f"{row.tier} ({'pinned' if row.pinned else 'guessed'})",
                 f"{row.runs_per_month:,}"
-                + (f" of {ceil(row.items_per_run):,} items" if row.items_per_run else ""),
+                + (f" of {ceil(row.items_per_run):,} items" if row.items_per_run else "")
+                + (f" of {ceil(row.turns):,} turns" if row.turns else ""),
                 _dollars(row.monthly_usd, row.estimated),
                 _without_pins(row),
             )
@@ -83,3 +85,5 @@ def _show(rows: list[Forecast]) -> None:
         )
     if any(row.estimated and row.items_per_run for row in rows):
         say("Until a job with `for_each` has run, each run is taken to have `max_items` items.")
+    if any(row.estimated and row.turns for row in rows):
+        say("Until a job with `tools` has run, it is taken to use `max_turns`, with long results.")

@@ -319,6 +319,7 @@ def _dry_run(
         print_json({"job": job.name, **fields, "chain": chain, "usage": records.usage_json(usage)})
         return
     say(_IMAGE_DATA.sub(r"\1...", json.dumps(plan.request, indent=2, ensure_ascii=False)))
+    first = " for the first turn" + " of each item" * bool(plan.items) if plan.tools else ""
     facts = {
         "items": plan.items and f"{plan.items:,}; the request above is for one of them",
         "chain": " -> ".join(chain),
@@ -326,8 +327,12 @@ def _dry_run(
         "why": plan.reason,
         "sensitive": plan.sensitive,
         "side tasks": ", ".join(plan.side_tasks),
-        "cost": f"{money(usage.cost_usd)}, for about {usage.input_tokens} tokens in and "
+        "tools": ", ".join(n + " (confirm)" * (n in job.confirm) for n in plan.tools or ()),
+        "cost": f"{money(usage.cost_usd)}{first}, for about {usage.input_tokens} tokens in and "
         f"{usage.output_tokens} out" + (", without the side tasks" if plan.side_tasks else ""),
+        "max_turns": plan.max_turns
+        and f"{money(plan.max_turns_cost_usd)} if all {plan.max_turns} are used, each with one "
+        "result of full length and no cache",
         "notes": "; ".join(plan.notes),
         "skipped": plan.skipped,
     }

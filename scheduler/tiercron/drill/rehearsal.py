@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import Connection
 
+from tiercron.alerts.confirmations import question_title
 from tiercron.alerts.sending import Content, Part
 from tiercron.config.catalog import Catalog
 from tiercron.config.home import Home
@@ -22,11 +23,13 @@ from tiercron.core.errors import StoreError
 from tiercron.core.outcomes import Outcome, Status
 from tiercron.drill import stubs
 from tiercron.drill.simulator import Simulator
+from tiercron.drill.simulator.conversation import Called, Turn
+from tiercron.drill.simulator.exchange import Received
 from tiercron.drill.simulator.instances import requested_json
 from tiercron.drill.stubs import StubJob
 from tiercron.engine.assembly import Engine, World, open_engine
 from tiercron.runs.runner import Runner
-from tiercron.store import keys, manual_runs, reports
+from tiercron.store import confirmations, keys, manual_runs, reports
 from tiercron.store.database import Database
 from tiercron.store.tables import Attempt, Run
 
@@ -99,6 +102,7 @@ class Rehearsal:
                 for key in self._added:
                     if key.provider not in keyless:
                         database.write(keys.add, key)
+                jobs = {name: stubs.with_tools(job, home.root) for name, job in jobs.items()}
                 alerts = asyncio.run(_play(home, jobs, failures))
                 ended = sorted(database.read(reports.latest_runs, len(jobs)), key=lambda r: r.job)
                 made = database.read(reports.attempts_of, [run.id for run in ended])
@@ -149,9 +153,7 @@ async def _play(
     home: Home, jobs: Mapping[str, StubJob], failures: Mapping[str, Outcome]
 ) -> list[Alert]:
     now, sim = float(int(system_clock())), Simulator(record=False)
-    sim.answer(lambda got: requested_json(got) or "OK")  # Short, for the sake of `max_tokens`.
-    for provider, outcome in failures.items():
-        sim.fail(outcome, provider=provider)
+    sim.answer(_answer)
     sent: list[tuple[str, str, str]] = []
 
     def prepare(target: Target, content: Content) -> list[Part]:
@@ -163,28 +165,53 @@ async def _play(
     async with open_engine(home, world) as engine:
         engine.gateway.pools.pacers.enabled = False  # A paced request would wait for ever.
         runner = Runner(engine)
+        # These agents take their first turn before anything fails, and so must move afterwards.
+        early = [stub for _, stub in sorted(jobs.items()) if stub.job.confirm]
+        begun = {run.job: run.id for run in await _perform(engine, runner, early, {})}
+        for provider, outcome in failures.items():
+            sim.fail(outcome, provider=provider)
         order = TopologicalSorter({name: job.upstream for name, job in jobs.items()})
         order.prepare()
         while ready := sorted(order.get_ready()):
-            await _perform(engine, runner, [jobs[name] for name in ready])
+            await _perform(engine, runner, [jobs[name] for name in ready], begun)
             order.done(*ready)
+    asks = tuple(question_title(name) for name in begun)
     alerts: dict[tuple[str, str], list[str]] = defaultdict(list)
     for target, title, body in sorted(sent):
-        alerts[title, body] += [] if target == stubs.NOBODY else [target]
+        if not title.startswith(asks):
+            alerts[title, body] += [] if target == stubs.NOBODY else [target]
     return [Alert(tuple(to), *words) for words, to in alerts.items()]
 
 
-async def _perform(engine: Engine, runner: Runner, jobs: list[StubJob]) -> None:
+def _answer(got: Received) -> str | Turn:
+    """Short, for the sake of `max_tokens`."""
+    if got.conversation.tools and not got.conversation.turn:
+        return Turn("", (Called(stubs.TOOL, "{}"),))
+    return requested_json(got) or "OK"
+
+
+async def _perform(
+    engine: Engine, runner: Runner, jobs: list[StubJob], begun: Mapping[str, int]
+) -> list[Run]:
+    """A job that has `begun` goes on, if it has stopped at its call of the stub tool."""
     runtime = engine.runtime
 
-    def start(conn: Connection) -> list[Run]:
-        now = runtime.clock()
-        return [manual_runs.start(conn, e.job, runtime.owner, now, given=e.given) for e in jobs]
+    def start(conn: Connection, stub: StubJob) -> Run | None:
+        job, now = stub.job, runtime.clock()
+        if job.name not in begun:
+            return manual_runs.start(conn, job, runtime.owner, now, given=stub.given)
+        if not confirmations.waiting(conn, begun[job.name]):
+            return None
+        confirmations.decide(conn, begun[job.name], True, now)
+        return manual_runs.take(conn, begun[job.name], job, runtime.owner, now)
 
-    todo = zip(await runtime.store.write(start), jobs, strict=True)
+    rows = await runtime.store.write(lambda conn: [start(conn, stub) for stub in jobs])
+    todo = zip(rows, jobs, strict=True)
 
     async def work() -> None:
         for run, each in todo:
-            await runner.perform(run, each.job)
+            if run:
+                await runner.perform(run, each.job)
 
     await asyncio.gather(*(work() for _ in jobs[: runtime.home.settings.concurrency]))
+    return [run for run in rows if run]

@@ -1,19 +1,22 @@
 """A home and its jobs with everything that could reach the outside taken out.
 
 A drill's engine is given only what is made here: it holds no secret, command, address of an input
-or a target, delivery or database that it could use.
+or a target, tool, server, plugin, delivery or database that it could use.
 """
 
 import asyncio
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tiercron.config.home import Home
 from tiercron.config.job import PAYLOAD, FileInput, ImageInput, Input, Job, JobInput, UrlInput
 from tiercron.config.job_file import jobs_read_by
 from tiercron.config.provider import KeyFile, Provider
 from tiercron.config.settings import Target
+from tiercron.config.skills import AUTO
+from tiercron.config.tools import Tools
 from tiercron.core.items import Item
 from tiercron.core.messages import Image
 from tiercron.failover.call import DEFAULT_TIMEOUT
@@ -31,6 +34,9 @@ from tiercron.store.tables import StoredKey
 
 NOBODY = "(nobody)"
 """Takes the alerts of a home that has no target for them."""
+
+TOOL = "list_files"
+"""The one that a rehearsed agent calls."""
 
 _TEXT = "Stub text."
 _ITEMS = 3
@@ -92,6 +98,7 @@ def stub_home(home: Home, scratch: Path, keyless: Collection[str]) -> Home:
     to = settings.alert_targets or (NOBODY,)
     changes = {
         "providers": providers,
+        "mcp_servers": {},
         "targets": {name: Target(url=name) for name in to},
         "alerts": settings.alerts.model_copy(update={"to": to}),
         # A drill's failures last, so waiting would change nothing but how long it takes.
@@ -132,6 +139,7 @@ def stub_job(job: Job, jobs: Mapping[str, Job], rehearsed: Collection[str]) -> S
         "when": "always",
         # The simulator cannot fit every schema, and no verdict should hang on its answer.
         "json_schema": None if job.json_schema is None else {"type": "object"},
+        "expect": (),
         "deliver": (),
         "deliver_each": (),
         "deliver_if": None,
@@ -139,11 +147,54 @@ def stub_job(job: Job, jobs: Mapping[str, Job], rehearsed: Collection[str]) -> S
         "timeout": DEFAULT_TIMEOUT,
         "deadline": DEFAULT_TIMEOUT,
     }
+    if job.is_agent:
+        changes |= _without_tools(job)
     if job.for_each:  # Stub items have none of the fields that its templates name.
         changes["prompt"] = without_tags(job.prompt or "").strip() or _TEXT
         changes["system"] = job.system and without_tags(job.system)
     done = [steps.given(f"input/{name}", result, 0) for name, result in given.items()]
     return StubJob(job.model_copy(update=changes), done)
+
+
+def _without_tools(job: Job) -> dict[str, Any]:
+    """`with_tools` gives it others, once there is a scratch folder."""
+    may_act = job.tools and job.tools.may_act
+    return {
+        "tools": job.tools and Tools.model_construct(),
+        "skills": (AUTO,) if AUTO in job.skills else (),
+        "hooks": (),
+        "confirm": (),
+        "max_turns": 2,
+        "json_schema": None,
+        # No stub tool acts, so the approval task is asked about the answer instead.
+        "approve": job.approve or (job.approve_tools if may_act else None),
+        "approve_tools": None,
+    }
+
+
+def with_tools(stub: StubJob, scratch: Path) -> StubJob:
+    """In the place of its own tools, an agent gets those for reading an empty folder."""
+    job = stub.job
+    if job.skills:
+        (folder := scratch / "skills/stub").mkdir(parents=True, exist_ok=True)
+        (folder / "SKILL.md").write_text(f"---\nname: stub\ndescription: {_TEXT}\n---\n{_TEXT}\n")
+    if not job.tools:
+        return stub
+    (folder := scratch / "empty").mkdir(exist_ok=True)
+    # `confirm` is what stops it after its first turn, until the rehearsal agrees.
+    changes = {
+        "tools": Tools.model_construct(files=folder),
+        "confirm": (TOOL,) if _starts_with_a_turn(job) else (),
+    }
+    return replace(stub, job=job.model_copy(update=changes))
+
+
+def _starts_with_a_turn(job: Job) -> bool:
+    """It asks no side task first, and reads no other job."""
+    return not job.skills and all(
+        isinstance(spec, FileInput) or (isinstance(spec, UrlInput) and not spec.extract)
+        for spec in job.inputs.values()
+    )
 
 
 def _items() -> Document:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -105,6 +105,8 @@ def examine(root: Path) -> Report:
         _check_skills(watcher, report)
     if (root / "plugins").is_dir() or any(map(_uses_plugins, jobs.values())):
         asyncio.run(_check_plugins(home, watcher, report))
+    if any(job.confirm for job in jobs.values()):
+        asyncio.run(_check_confirm(watcher, report))
     report.warnings += _ignored_files(root, watcher.documents.values())
     for found in report.errors, report.warnings:
         found.sort(key=lambda problem: ("/" in problem.file, problem.file, problem.line or 0))
@@ -249,12 +251,15 @@ def _lack_of_price(settings: Settings, hop: Hop) -> str:
     return f"a budget applies, and the price of {hop} is unknown; {when} {entry} under `models`"
 
 
-def _server_notes(home: Home, jobs: Iterable[Job]) -> Iterator[_Note]:
+def _server_notes(home: Home, jobs: Collection[Job]) -> Iterator[_Note]:
     # A job with `runs_on` may run on a machine that has the program.
     here = [job.tools for job in jobs if job.tools and job.enabled and not job.runs_on]
+    # Like all else that a disabled job needs, its servers are not checked.
+    unused = {name for job in jobs if job.tools for name in job.tools.mcp}
+    unused -= {name for job in jobs if job.tools and job.enabled for name in job.tools.mcp}
     for name, server in home.settings.mcp_servers.items():
         try:
-            if server.command:
+            if server.command and name not in unused:
                 command_line(home, name, server)
         except Misconfigured as fault:
             needed = any(name in tools.mcp for tools in here)
@@ -268,6 +273,14 @@ def _check_skills(watcher: Watcher, report: Report) -> None:
     skills = Skills(watcher.catalog.home.root)
     for name, job in watcher.catalog.jobs.items():
         for fault, fatal in faults(skills, job):
+            report.add(watcher.documents[name], _Note(*fault, fatal and job.enabled))
+
+
+async def _check_confirm(watcher: Watcher, report: Report) -> None:
+    from tiercron.runs.agent.check import confirm_faults
+
+    for name, job in watcher.catalog.jobs.items():
+        async for fault, fatal in confirm_faults(watcher.catalog.home, job):
             report.add(watcher.documents[name], _Note(*fault, fatal and job.enabled))
 
 

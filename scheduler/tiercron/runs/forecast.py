@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import inf
 
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.tokens import likely_tokens
-from tiercron.providers.pricing import cost
+from tiercron.providers.pricing import context_window, cost
 from tiercron.routing.plan import plan_route
+from tiercron.runs.tools.toolset import MOST_SHOWN
 
 _MONTH = 30 * 86400
 LIKELY_OUTPUT = 500
+FULL_RESULT = MOST_SHOWN // 4
+"""The tokens of a tool's result that is as long as a model gets at once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +37,8 @@ class Forecast:
     """The job names its model or its tier."""
     items_per_run: float | None = None
     """For `for_each`: the mean of the latest runs, or `max_items` before the first."""
+    turns: float | None = None
+    """For `tools`: the mean for a run or an item lately, or `max_turns` before the first."""
     basis: str = "wording"
     """What the route without pins rests on. Wording is a guess, and no reason to move a pin."""
 
@@ -43,9 +49,27 @@ def likely_usage(job: Job, texts: Iterable[str]) -> Usage:
     return Usage(sum(map(likely_tokens, texts)), output)
 
 
+def long_conversation(settings: Settings, job: Job, hop: Hop, first: Usage) -> float | None:
+    """The cost of `max_turns` turns that each add one result of full length, with no cache."""
+    growth, total = first.output_tokens + FULL_RESULT, 0.0
+    for turn in range(job.max_turns):
+        tokens = min(first.input_tokens + turn * growth, context_window(settings, hop) or inf)
+        each = cost(settings, hop, Usage(int(tokens), first.output_tokens), job.params)
+        if each is None:
+            return None
+        total += each
+    return total
+
+
 def forecast(
-    settings: Settings, job: Job, measured: Usage | None, now: float, items: float | None = None
+    settings: Settings,
+    job: Job,
+    measured: Usage | None,
+    now: float,
+    items: float | None = None,
+    turns: float | None = None,
 ) -> Forecast:
+    """For an agent, `measured` is the mean of its turns, of which a conversation has `turns`."""
     current = plan_route(settings, job)
     guessed = plan_route(settings, job.model_copy(update={"model": None, "tier": None}))
     model, guessed_model = current.model, guessed.model
@@ -60,8 +84,13 @@ def forecast(
     per_run = (items or job.max_items) if job.for_each else None
 
     def monthly(hop: Hop | None) -> float | None:
-        each = cost(settings, hop, usage, job.params) if hop else None
-        return None if each is None else round(each * runs * (per_run or 1), 6)
+        if hop is None:
+            return None
+        if job.tools and not turns:
+            each = long_conversation(settings, job, hop, usage)
+        else:
+            each = cost(settings, hop, usage, job.params)
+        return None if each is None else round(each * (turns or 1) * runs * (per_run or 1), 6)
 
     return Forecast(
         job.name,
@@ -76,4 +105,5 @@ def forecast(
         measured is None or bool(job.for_each and not items),
         bool(job.model or job.tier),
         per_run,
+        (turns or job.max_turns) if job.tools else None,
     )

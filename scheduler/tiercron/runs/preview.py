@@ -1,5 +1,6 @@
 """What a job would send, and where, without calling a model."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -14,7 +15,7 @@ from tiercron.providers import pricing
 from tiercron.providers.client import preview
 from tiercron.runs import inputs, prompt
 from tiercron.runs.each_item import item_part
-from tiercron.runs.forecast import likely_usage
+from tiercron.runs.forecast import likely_usage, long_conversation
 from tiercron.runs.item_lists import ItemList
 from tiercron.runs.job_run import JobRun
 from tiercron.store.blobs import Document
@@ -36,8 +37,12 @@ class Preview:
     """Those that may change the request or follow it; none was run."""
     request: dict[str, Any]
     usage: Usage
-    """An estimate, for all items together."""
+    """An estimate, for all items together. For an agent, it is of the first turn alone."""
     items: int | None = None
+    tools: list[str] | None = None
+    max_turns: int | None = None
+    max_turns_cost_usd: float | None = None
+    """If every turn were used, and each added a tool's result of full length."""
     notes: Sequence[str] = ()
     """What the run would say of its inputs."""
 
@@ -68,7 +73,9 @@ async def dry_run(
     )
     chain = await gateway.chain_for(part.caller, call)
     await pricing.warm(settings, chain[0])
-    each = [likely_usage(job, call.request.texts()) for call in calls]
+    tools = call.request.tools
+    told = [f"{tool.name} {tool.description} {json.dumps(tool.schema)}" for tool in tools]
+    each = [likely_usage(job, (*call.request.texts(), *told)) for call in calls]
     costs = [pricing.cost(settings, chain[0], usage, job.params) for usage in each]
     scale = 1 if listed is None else len(listed) / len(each)
     usage = Usage(
@@ -76,6 +83,8 @@ async def dry_run(
         round(scale * sum(usage.output_tokens for usage in each)),
         cost_usd=None if None in costs else scale * sum(filter(None, costs)),
     )
+    mean = Usage(sum(u.input_tokens for u in each) // len(each), each[0].output_tokens)
+    longest = long_conversation(settings, job, chain[0], mean) if tools else None
     provider = settings.provider(chain[0].provider)
     return Preview(
         run.plan.tier,
@@ -87,6 +96,9 @@ async def dry_run(
         preview(provider, chain[0].model, call.request, settings.provider_routing),
         usage,
         None if listed is None else len(listed),
+        [tool.name for tool in tools] or None,
+        job.max_turns if tools else None,
+        longest and longest * (1 if listed is None else len(listed)),
         [*run.notes, *run.notices],
     )
 

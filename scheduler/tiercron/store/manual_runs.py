@@ -244,7 +244,8 @@ def backfill(conn: Connection, job: Job, owner: str, now: float, slot: float) ->
 def take(conn: Connection, run_id: int, job: Job, owner: str, now: float) -> Run | None:
     """Take a queued or waiting run that no daemon is there to start, unless its job is paused."""
     insert_new(conn, jobs, [{"name": job.name}])
-    if conn.scalar(select(jobs.c.paused).where(jobs.c.name == job.name)):
+    paused = conn.scalar(select(jobs.c.paused).where(jobs.c.name == job.name))
+    if paused and not get(conn, run_id).waits_for:  # A person has just let that one go on.
         return None
     values = _claimed(owner, job, now) | {"started_at": func.coalesce(runs.c.started_at, now)}
     taken = update(runs).where(runs.c.id == run_id, UNOWNED).values(values)

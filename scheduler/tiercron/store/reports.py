@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, case, func, select
 
 from tiercron.core.messages import Usage
-from tiercron.core.outcomes import Outcome, Status
+from tiercron.core.outcomes import TURNS, Outcome, Status
 from tiercron.store.runs import OPEN, REAL, SUMMARY
 from tiercron.store.sql import chunks, rows
 from tiercron.store.tables import Attempt, Run, attempts, jobs, runs, spend
@@ -91,6 +91,25 @@ def mean_usage(conn: Connection) -> dict[str, Usage]:
     query = select(recent.c.job, *means).where(recent.c.outcome == Outcome.OK, recent.c.task == "")
     found = conn.execute(query.group_by(recent.c.job))
     return {job: Usage(round(tokens_in), round(tokens_out)) for job, tokens_in, tokens_out in found}
+
+
+def mean_turns(conn: Connection, job: str) -> tuple[Usage, float] | None:
+    """Over an agent's latest runs: a turn's mean tokens, and the turns of a run or of an item.
+
+    The turns of its delegates count as its own.
+    """
+    ended = select(runs.c.id).where(runs.c.job == job, REAL, ~OPEN, runs.c.started_at.is_not(None))
+    latest = ended.order_by(runs.c.slot.desc()).limit(100)
+    step, used = attempts.c.step, attempts.c[Usage.__slots__[:4]]
+    first = case((step.endswith(f"{TURNS}1") & ~step.contains("/tool/"), 1), else_=0)
+    query = select(func.count(), func.sum(first), *map(func.avg, used)).where(
+        attempts.c.run_id.in_(latest),
+        attempts.c.outcome == Outcome.OK,
+        attempts.c.task == "",
+        step.contains(TURNS),
+    )
+    turns, conversations, *means = conn.execute(query).one()
+    return (Usage(*map(round, means)), turns / int(conversations)) if conversations else None
 
 
 def mean_items(conn: Connection, job: str) -> float | None:

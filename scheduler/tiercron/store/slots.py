@@ -113,8 +113,10 @@ def set_paused(conn: Connection, name: str, paused: bool, now: float) -> None:
 
 def skip_paused(conn: Connection, now: float) -> None:
     if paused := list(conn.scalars(select(jobs.c.name).where(jobs.c.paused))):
+        # A paused job can be run by hand, and such a run must be able to ask a person.
+        held = UNOWNED & ~((runs.c.trigger == Trigger.MANUAL) & runs.c.waits_for.is_not(None))
         for names in chunks(paused):
-            close_runs(conn, runs.c.job.in_(names) & UNOWNED, Status.SKIPPED, PAUSED, now)
+            close_runs(conn, runs.c.job.in_(names) & held, Status.SKIPPED, PAUSED, now)
 
 
 def follow_edits(conn: Connection, known: Mapping[str, Job], now: float) -> None:

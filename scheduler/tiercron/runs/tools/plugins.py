@@ -143,6 +143,13 @@ def _add(granted: Granted, more: Granted) -> None:
             raise Failed(clash(name, first, plugin))
 
 
+async def tool_names(home: Home, job: Job) -> list[str]:
+    """Of all that the job's `plugins` stand for. Raises Failed."""
+    plugins, load = plugins_of(home.root), partial(load_once, home, job.env)
+    names = job.tools.plugins if job.tools else ()
+    return [tool for name in names for tool in await _tools_called(name, plugins, load)]
+
+
 async def faults(home: Home, job: Job) -> AsyncIterator[tuple[Fault, bool]]:
     """What `check` reports of a job's plugin tools and hooks, each with whether it fails a run."""
     tools = job.tools.plugins if job.tools else ()
