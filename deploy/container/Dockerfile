@@ -8,10 +8,11 @@ RUN python -m venv /opt/tiercron \
 
 FROM python:3.11-slim
 # tini reaps what jobs' commands leave behind; curl is for those commands and the health check.
+# bubblewrap is the sandbox of the `shell` tool, and git is for its commands.
 # state/ is open to any user id, so that the container can run as the owner of a mounted home.
 # The database in it is for its owner alone.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends curl tini \
+ && apt-get install -y --no-install-recommends bubblewrap curl git tini \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 1000 --user-group --home-dir /tmp --no-create-home tiercron \
  && install -d -o 1000 -g 1000 /tiercron \

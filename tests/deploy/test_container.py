@@ -23,14 +23,20 @@ def test_the_image_is_built_from_what_the_context_lets_through():
     assert re.findall(r"(?m)^USER (.*)", dockerfile) == ["1000:1000"]
 
 
-def compose(file, **variables):
+def compose(*files, **variables):
     for command in ["docker-compose"], ["docker", "compose"]:
         if (
             shutil.which(command[0])
             and not subprocess.run([*command, "version"], capture_output=True).returncode
         ):
             return subprocess.run(
-                [*command, "-f", FOLDER / file, "config", "--format", "json"],
+                [
+                    *command,
+                    *(f"--file={FOLDER / file}" for file in files),
+                    "config",
+                    "--format",
+                    "json",
+                ],
                 env={name: os.environ[name] for name in ("PATH", "HOME")} | variables,
                 capture_output=True,
                 text=True,
@@ -48,6 +54,13 @@ def test_compose_accepts_the_file(tmp_path, file, replicas):
     assert parse_duration(daemon["stop_grace_period"]) >= DRAIN + 10
     assert [port["host_ip"] for port in daemon["ports"]] == ["127.0.0.1"]
     assert ("DATABASE_URL" in daemon.get("environment", {})) == (replicas > 1)
+
+
+def test_the_shell_file_adds_to_the_other_options(tmp_path):
+    done = compose("compose.yaml", "compose.shell.yaml", TIERCRON_HOME=str(tmp_path))
+    daemon = json.loads(done.stdout)["services"]["tiercron"]
+    assert {"no-new-privileges:true", "seccomp=unconfined"} <= set(daemon["security_opt"])
+    assert daemon["cap_drop"] == ["ALL"]
 
 
 def test_postgres_has_no_default_password(tmp_path):

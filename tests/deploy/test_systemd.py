@@ -27,6 +27,15 @@ def test_systemd_accepts_the_unit():
 
 
 @needs_systemd
+def test_systemd_accepts_the_drop_in_for_the_shell_tool(tmp_path):
+    unit = Path(shutil.copy(UNIT, tmp_path))
+    (drop_ins := tmp_path / f"{UNIT.name}.d").mkdir()
+    shutil.copy(UNIT.with_name("shell.conf"), drop_ins)
+    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert (done.returncode, UNIT.name in done.stdout + done.stderr) == (0, False), done.stderr
+
+
+@needs_systemd
 def test_the_unit_is_hardened():
     command = ["systemd-analyze", "security", "--offline=true", "--threshold=25", UNIT]
     done = subprocess.run(command, capture_output=True, text=True)

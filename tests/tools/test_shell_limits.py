@@ -149,5 +149,24 @@ async def test_a_new_link_cannot_lead_a_delivery_or_an_input_astray(grant, folde
     (work / "out/up").symlink_to("../x")
     tools = await grant(writing("work") | {"files": "work/out"})
     command = f"ln -s ../.env report.md; mv out/up up; {renames('out')}; ln -s out/a fine"
-    assert "'report.md' was removed" in await tools.refusal("shell", command=command)
+    assert "'report.md' to '../.env' was removed" in await tools.refusal("shell", command=command)
     assert sorted(os.listdir(work)) == ["fine", "out", "users"]
+
+
+async def test_a_link_cannot_hide_behind_another_or_behind_a_long_path(grant, folder):
+    work = folder.write("work/a", "").parent
+    tools = await grant(writing("work"))
+    command = f"""ln -s ../1/2/3 away; ln -s away/../../../work/a behind
+        n={"n" * 250}; deep=$(printf "$n/%.0s" $(seq 10)); mkdir -p $deep; ln -s $deep short
+        mkdir -p short/$deep; ln -s {folder.root}/.env short/$deep/out; ln -s short/$deep/out far"""
+    await tools("shell", command=command)
+    assert not {"away", "behind", "far"} & set(os.listdir(work))
+    await tools.text("shell", command="rm -r n*")
+
+
+async def test_a_folder_of_hooks_is_read_only_as_the_top_too(grant, folder):
+    folder.write("repo/tools/hooks/a", "")
+    script = "git init -q . && git config core.hooksPath tools"
+    subprocess.run(script, shell=True, cwd=folder.root / "repo", check=True)
+    tools = await grant(writing("repo/tools/hooks"))
+    assert "Read-only" in await tools.refusal("shell", command="touch pre-commit")

@@ -20,6 +20,13 @@ _GUARDS = (Mount.READ_ONLY, Mount.HIDDEN)
 
 def disarm(view: View) -> list[str]:
     """Returns what was done, for the model."""
+    done = list[str]()
+    while more := _disarm_once(view):  # With one link gone, another may lead somewhere else.
+        done += more
+    return done
+
+
+def _disarm_once(view: View) -> list[str]:
     guarded = {path for path, mount in view.mounts.items() if mount in _GUARDS}
     after = survey(view.root, guarded, Event(), before_listing=_open_to_owner)
     done = []
@@ -28,7 +35,7 @@ def disarm(view: View) -> list[str]:
             _open_to_owner(os.path.dirname(link), stat.S_IRWXU)
             with suppress(FileNotFoundError):
                 os.unlink(link)
-            done.append(f"The link {_name(view, link)} was removed, since it leads outside.")
+            done.append(f"The link {_name(view, link)} to {_name(view, target)} was removed.")
     # The deepest first, since a new name for a folder changes the paths of all in it.
     for path in sorted({*_of_git(after.repositories - view.found.repositories), *view.absent})[
         ::-1

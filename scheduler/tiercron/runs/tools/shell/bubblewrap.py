@@ -57,6 +57,7 @@ class NoSandbox(Failed):
 @dataclass(slots=True)
 class Ended:
     printed: bytearray = field(default_factory=bytearray, repr=False)
+    started: bool = False
     fault: str | None = None
     """Ends a sentence that begins with "The command"."""
 
@@ -92,7 +93,7 @@ async def run(
                 info = await child.stdout.readuntil(b"\0")
             except asyncio.IncompleteReadError:
                 raise NoSandbox(" ".join(child.stderr.split()) or str(child.ending)) from None
-            first_process = json.loads(info[:-1])["child-pid"]
+            first_process, ended.started = json.loads(info[:-1])["child-pid"], True
             ended.fault = await _watch(child, first_process, ended.printed, must_stop)
     finally:
         if first_process:

@@ -52,7 +52,7 @@ def survey(
             if error.errno not in (errno.ENOENT, errno.ENAMETOOLONG):
                 found.closed.add(folder)
             continue
-        if "HEAD" in entries and ("commondir" in entries or entries.keys() >= {"objects", "refs"}):
+        if is_git_folder(entries.__contains__):
             found.repositories.add(folder)
         for name, entry in entries.items():
             if name.lower() == ".git":
@@ -71,6 +71,18 @@ def survey(
     return found
 
 
+def is_git_folder(has: Callable[[str], bool]) -> bool:
+    return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
+
+
+def repositories_around(root: str) -> Iterator[str]:
+    for top in Path(root).parents:
+        if os.path.exists(top / ".git"):
+            yield str(top / ".git")
+        if is_git_folder(lambda name: os.path.exists(top / name)):  # noqa: B023 - called at once
+            yield str(top)
+
+
 def resolved(path: str) -> tuple[str, list[str]]:
     """The real path, and each link on the way to it."""
     real, links, todo = "/", list[str](), path.split("/")[::-1]
@@ -78,7 +90,9 @@ def resolved(path: str) -> tuple[str, list[str]]:
         step = os.path.normpath(os.path.join(real, todo.pop()))
         try:
             target = os.readlink(step)
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            if getattr(error, "errno", None) == errno.ENAMETOOLONG:
+                return "/", links  # The kernel can go on from here, to anywhere.
             real = step
             continue
         links.append(step)
@@ -105,6 +119,8 @@ def used_by_git(repository: str) -> Iterator[str]:
         for setting, quoted, plain in _NAMED_PATH.findall(text):
             with suppress(ValueError):
                 path = os.path.expanduser(quoted or plain.strip())
+                if not path:
+                    continue
                 if setting.lower() == "hookspath":
                     # Husky's hooks are in `.husky/_`, and run the scripts beside that folder.
                     yield os.path.join(work_tree, path.removesuffix("/").removesuffix("/_"))

@@ -5,7 +5,6 @@ import fcntl
 import os
 from collections.abc import AsyncIterator, MutableSequence, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from threading import Event
 
@@ -59,7 +58,9 @@ class ShellTool:
             async with asyncio.timeout(timeout), _alone_in(root, self._shell.write):
                 await self._perform(use.run, root, command, ended, notes)
         except TimeoutError:
-            ended.fault = f"did not end within {span(timeout)}, and was stopped"
+            late = "did not end within {}, and was stopped"
+            late = late if ended.started else "was not started: its folder was not ready within {}"
+            ended.fault = late.format(span(timeout))
         except NoSandbox as error:
             self._works = False
             await self._folder()  # It fails the run if no command at all can start.
@@ -68,7 +69,7 @@ class ShellTool:
             notes[_MOST_NOTES:] = [f"There were {len(notes) - _MOST_NOTES} more of these."]
         # These come first, since a long result is cut.
         head = [f"The command {ended.fault}."] * bool(ended.fault) + notes
-        text = await asyncio.to_thread(_text, ended)
+        text = (await asyncio.to_thread(decode, bytes(ended.printed))).replace("\0", "\\x00")
         return ToolOutput("".join(f"[{line}]\n" for line in head) + text, bool(head))
 
     async def _folder(self) -> str:
@@ -165,24 +166,25 @@ async def _judge(run: JobRun, root: str, command: str) -> list[str]:
     def judge(_: Event) -> tuple[str | None, list[str]]:
         paths = ((str(home / path), job) for path, job in delivered.items())
         there = {path: job for path, job in paths if is_within(path, root) and os.path.exists(path)}
-        named = sorted(p for p in paths_of(command, Path(root)).read if p.is_relative_to(root))
+        named = _named(root, command)
         for path, job in there.items():
-            if len(there) > _MOST_HIDDEN or any(is_within(path, str(n)) for n in named if n != top):
-                return f"the shell reads a file that the sensitive job {job} wrote", []
-        texts = (start_of(path, _MOST_OF_A_FILE) for path in islice(named, _MOST_JUDGED))
-        for text in texts if caller.scan else ():
-            if kind := find_marking(text, () if run.job.redacts else caller.patterns):
+            if len(there) > _MOST_HIDDEN or any(is_within(path, each) for each in named):
+                return f"the shell can read a file that the sensitive job {job} wrote", []
+        patterns = () if run.job.redacts else caller.patterns
+        for path in named[:_MOST_JUDGED] if caller.scan else ():
+            if kind := find_marking(start_of(Path(path), _MOST_OF_A_FILE), patterns):
                 return f"{kind} in a file that the shell reads", []
         return None, list(there)
 
-    top = Path(root)
-    why, hidden = await on_own_thread(root, judge)
+    why, hidden = await on_own_thread((root, command), judge)
     caller.sensitive_reason = caller.sensitive_reason or why
     return hidden
 
 
-def _text(ended: Ended) -> str:
-    printed = bytes(ended.printed)
-    if len(printed) > bubblewrap.MOST_PRINTED:  # No part of a secret is left at its end.
-        printed = printed[: printed.rfind(b"\n") + 1 or bubblewrap.MOST_PRINTED]
-    return decode(printed).replace("\0", "\\x00")
+def _named(root: str, command: str) -> list[str]:
+    """The files and folders below `root` that the command's words suggest that it reads."""
+    try:
+        paths = map(str, paths_of(command, Path(root)).read)
+    except (OSError, ValueError, RecursionError):
+        return []
+    return sorted(path for path in paths if path != root and is_within(path, root))

@@ -19,11 +19,11 @@ from tiercron.config.tools import Shell
 from tiercron.core.errors import Failed
 from tiercron.runs.tools.home_files import below, identities, is_within, real_folder, secret_paths
 from tiercron.runs.tools.shell.bubblewrap import SYSTEM
-from tiercron.runs.tools.shell.survey import resolved, survey, used_by_git
+from tiercron.runs.tools.shell.survey import repositories_around, resolved, survey, used_by_git
 
 _LOADED = ("jobs", "plugins", "skills")
-_OF_THE_USER = """.gitconfig .config .local .ssh .profile .bashrc .bash_profile .bash_login
-    .zshrc .zshenv .zprofile"""
+_OF_THE_USER = """.gitconfig .config/git .config/systemd .config/autostart .ssh .profile .bashrc
+    .bash_profile .bash_login .zshrc .zshenv .zprofile"""
 _PLACEHOLDER = 0o1755
 """The mode of an empty folder that holds a name. A later command knows it by that after a crash."""
 _MOST_MOUNTS = 2000
@@ -77,7 +77,9 @@ class View:
             journals = ("-wal", "-shm")
             self._guard_all([*own, *(p for p in secrets if not p.endswith(journals))], hold=True)
             self._guard_all([*found.wanted, *self._used_by_others()], hold=False)
-            for path in *found.repositories, *_installation():
+            programs = filter(os.path.isabs, os.get_exec_path())
+            inside = (path for path in programs if is_within(os.path.realpath(path), self.root))
+            for path in *found.repositories, *_installation(), *inside:
                 self._guard(path, hold=False)
             for script in (resolved(path)[0] for path in loaded if path.endswith(".py")):
                 self._guard_imports(script)
@@ -136,8 +138,7 @@ class View:
 
     def _used_by_others(self) -> Iterator[str]:
         """By Git, also for a repository that the folder is part of, and by the user's logins."""
-        around = filter(os.path.exists, (f"{top}/.git" for top in _parents(self.root, "/")))
-        for repository in *self.found.repositories, *around:
+        for repository in *self.found.repositories, *repositories_around(self.root):
             yield from used_by_git(repository)
         yield from (os.path.expanduser(f"~/{name}") for name in _OF_THE_USER.split())
 
@@ -146,14 +147,15 @@ class View:
         todo, seen = list(paths), set[str]()
         while todo:
             real = self._guard(todo.pop(), hold=hold)
-            large = os.path.basename(real) in (".config", ".local") or is_within(self.root, real)
-            if real not in seen and not large:
+            if real not in seen and not is_within(self.root, real):
                 seen.add(real)
                 todo += filter(os.path.islink, below([real]))
 
     def _guard(self, path: str, *, hold: bool) -> str:
         real, links = resolved(path)
         self._fix(map(os.path.dirname, links))  # Nothing can be mounted on a link.
+        if real != "/" and is_within(self.root, real):
+            self._mount(self.root, Mount.READ_ONLY)
         if not is_within(real, self.root):
             return real
         self.guarded.add(real)
