@@ -25,6 +25,7 @@ from tiercron.runs.tools.file_search import PAGE, shown
 from tiercron.runs.tools.folder import File, Folder, TooLarge
 from tiercron.runs.tools.pictures import picture_in
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
+from tiercron.store import marks
 from tiercron.store.runtime import Runtime
 
 T = TypeVar("T")
@@ -77,9 +78,18 @@ class _Recent:
         self._home, self._safeguards = self._runtime.home, self._runtime.safeguards
         self._until = time.monotonic() + _REMEMBERED
         self.folders: dict[Path, Folder] = {}
-        self.unmarked: set[tuple[str, object]] = set()
-        """Versions of files that no sensitive job delivered. A mark is stored before its file is
-        written, so a version can gain one only when a job becomes sensitive."""
+        self._none_marked_at = 0.0
+
+    async def may_be_marked(self, file: File) -> bool:
+        """A mark is stored before its file is written, or else when a job becomes sensitive."""
+        if file.changed_by < self._none_marked_at:
+            return False
+        asked_at, until = time.time(), self._until
+        if await self._runtime.store.read(marks.any_files):
+            return True
+        if until == self._until:
+            self._none_marked_at = asked_at
+        return False
 
     def now(self) -> "_Recent":
         runtime = self._runtime
@@ -132,11 +142,8 @@ class Files:
         file, value = _small_text(folder, name) or await self._blocking(
             lambda _: _content(folder, name)
         )
-        unmarked, version = self._recent.unmarked, (file.real, file.version)
-        if version not in unmarked:
+        if not folder.is_local or await self._recent.may_be_marked(file):
             await _inherit(run, "the result of read_file", Read(value, (Path(file.real),)))
-            if not run.caller.sensitive_reason:
-                unmarked.add(version)
         if isinstance(value, Image):
             return ToolOutput(f"The picture {shown(name)}:", images=(value,))
         offset, line = (int(use.arguments.get(key) or 0) for key in ("offset", "line"))

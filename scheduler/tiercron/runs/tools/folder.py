@@ -40,8 +40,8 @@ _PRIVATE = "is one of tiercron's own files, which no tool may see"
 
 class File(NamedTuple):
     real: str
-    version: tuple[int, int, int]
-    """Differs once the file has been written or replaced."""
+    changed_by: float
+    """It was last written or replaced no later than this, by its disk's clock."""
     data: bytes
 
 
@@ -78,11 +78,13 @@ class Folder:
             data = os.read(descriptor, status.st_size)
             while len(data) < status.st_size and (more := os.read(descriptor, most - len(data))):
                 data += more
+            changed = os.fstat(descriptor).st_ctime
         except OSError as error:
             raise Failed(f"{label(name)} cannot be read: {error.strerror}") from None
         finally:
             os.close(descriptor)
-        return File(real, (status.st_ino, status.st_ctime_ns, status.st_size), data)
+        # The kernel rounds such times down by a tick, and some disks to a whole second.
+        return File(real, changed + (0.02 if changed % 1 else 2), data)
 
     def walk(self, name: str, unwanted: Event) -> Iterator[Entry]:
         """This file, or what is in this folder: the top first, and by name. No link is entered."""

@@ -42,7 +42,7 @@ _OUTSIDE = '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; exec nice "$@"
 # The NUL says that the sandbox stands. Shells differ in what they call the limit on threads.
 _INSIDE = (
     "exec </dev/null 2>&1; ulimit -c 0; { ulimit -u 1024 || ulimit -p 1024; } 2>/dev/null; "
-    'printf "\\0"; exec "$(command -v bash || echo sh)" -c "$1" sh'
+    'printf "\\0"; exec "$(command -v bash || echo sh)" -c -- "$1" sh'
 )
 _CURE = (
     "it needs bubblewrap 0.8 or later, and user namespaces, which containers, hardened services "
