@@ -21,6 +21,10 @@ sensitivity:
 targets:
   me: syslog://
 
+# For jobs/commit-wiki.yaml. A server is started only when a job uses it.
+mcp_servers:
+  git: {command: mcp-server-git, args: [--repository, ../wiki], trusted: true}
+
 # Each evening, try the keys and models that the night needs.
 preflight: "0 18 * * *"
 

@@ -37,6 +37,8 @@ def test_it_tells_the_whole_night_on_one_screen(environ, tmp_path, sim):
         "digest balanced spare/general",
         "the acme pool is exhausted",
         "0 went to those keys",
+        "acme/large: 1 read_file, 2 read_file. spare/general: 3 read_file, 4 answer.",
+        "0 finished turns asked again",
         "every one ok, and 1 alert",
     ):
         assert words in done.stdout

@@ -50,7 +50,9 @@ def test_every_example_has_a_test():
         assert f'(home, "{job.stem}"' in tests
 
 
-@pytest.mark.parametrize("name", ["digest", "tickets", "ticket-summary", "invoices"])
+@pytest.mark.parametrize(
+    "name", ["digest", "tickets", "ticket-summary", "invoices", "commit-review", "commit-wiki"]
+)
 def test_a_how_to_page_shows_the_example_as_it_is(name):
     shown = f"```yaml\n# jobs/{name}.yaml\n{(CHECKOUT / f'jobs/{name}.yaml').read_text()}```"
     assert any(shown in page.read_text() for page in CHECKOUT.glob("docs/how-to/*.md"))
@@ -62,10 +64,11 @@ def test_the_checkout_lacks_nothing_but_keys(folder):
         shutil.copytree(CHECKOUT / name, folder.root / name, dirs_exist_ok=True)
     (folder.root / "inbox").mkdir()
     folder.write(".env", "")
+    folder.environ["PATH"] = os.defpath  # Without the example's MCP server.
     report = folder.json("check", code=2)
     assert all("has no key" in found["message"] for found in report["errors"] + report["warnings"])
     folder.write(".env", KEYS)
-    assert folder.json("check") == {"ok": True, "jobs": 8, "errors": [], "warnings": []}
+    assert folder.json("check") == {"ok": True, "jobs": 10, "errors": [], "warnings": []}
 
 
 async def test_triage_speaks_only_when_it_is_urgent(home, sim):

@@ -4,6 +4,7 @@ This module only breaks things and watches. What it tells is read from the ledge
 simulator's log, and a step that does not come about raises Failed.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -17,15 +18,18 @@ from typing import TypeVar
 
 import yaml
 
+from tiercron.config.catalog import load_job
 from tiercron.config.home import Home, load_home
 from tiercron.core.clock import system_clock
 from tiercron.core.errors import Failed
-from tiercron.core.outcomes import Outcome, Status
-from tiercron.drill.simulator import Notification, Simulator
+from tiercron.core.outcomes import Outcome, Status, Trigger
+from tiercron.drill.simulator import Notification, Received, Response, Simulator
+from tiercron.drill.simulator import conversation as said
 from tiercron.failover.overview import KeyView, overview
-from tiercron.store import incidents, keys, outbox, reports
+from tiercron.store import incidents, keys, outbox, reports, runs, transcript
 from tiercron.store.database import Database
 from tiercron.store.tables import Attempt, Run
+from tiercron.store.transcript import Turn
 
 T = TypeVar("T")
 Played = tuple[Run, list[Attempt]]
@@ -37,6 +41,10 @@ _JOBS = {
     "digest": ("balanced", "acme/medium", "Summarise the news."),
     "review": ("strong", "acme/large", "Review the week."),
 }
+_AGENT = "agent"
+_NOTES = ("monday.md", "tuesday.md", "friday.md")
+_CUT_OFF = 3
+"""The agent's turn that is never answered before the daemon is killed."""
 _FALLBACK = "spare/general"
 _INHERITED = ("PATH", "HOME", "LANG", "PYTHON", "LD_LIBRARY_PATH", "DYLD_")
 """What Python needs in order to start. No key and no proxy is among them."""
@@ -52,6 +60,7 @@ class Scene:
     alerts: Sequence[Notification] = ()
     cooling: Sequence[KeyView] = ()
     summary: str = ""
+    turns: Sequence[Turn] = ()
 
 
 def play() -> Generator[Scene, None, None]:
@@ -62,6 +71,7 @@ def play() -> Generator[Scene, None, None]:
             stage = _Stage(home, database, sim, first)
             yield stage.tiers()
             yield stage.rate_limit()
+            stage.start_agent()
             yield stage.dry_pool()
             yield stage.alert()
             first.kill()
@@ -69,6 +79,7 @@ def play() -> Generator[Scene, None, None]:
             cooling, killed_at = stage.cooling(), system_clock()
             with _daemon(home) as stage.daemon:
                 yield stage.restart(cooling, killed_at)
+                yield stage.agent(killed_at)
 
 
 def _write_home(root: Path, sim: Simulator) -> Home:
@@ -88,7 +99,25 @@ def _write_home(root: Path, sim: Simulator) -> Home:
         job = {"schedule": "every 1s", "catch_up": "all", "overlap": "queue"}
         text = yaml.safe_dump(job | {"tier": tier, "prompt": prompt})
         (root / f"jobs/{name}.yaml").write_text(text)
+    agent = {"tier": "strong", "prompt": "Sum up the notes.", "tools": {"files": "notes"}}
+    (root / f"jobs/{_AGENT}.yaml").write_text(yaml.safe_dump(agent))
+    (root / "notes").mkdir()
+    for name in _NOTES:
+        (root / "notes" / name).write_text(f"The text of {name}.")
+    sim.answer(_model)
     return load_home(root, {})
+
+
+def _model(got: Received) -> said.Turn | Response | None:
+    """For the agent, it reads one note in each turn, and answers with all that it has read."""
+    seen = got.conversation
+    if not seen.tools:
+        return None
+    if seen.turn + 1 == _CUT_OFF and got.provider == "acme":
+        return Response.hang()
+    if seen.turn == len(_NOTES):
+        return said.Turn(" ".join(result.text for result in seen.results))
+    return said.Turn("", (said.Called("read_file", json.dumps({"path": _NOTES[seen.turn]})),))
 
 
 @contextmanager
@@ -126,11 +155,39 @@ class _Stage:
         _expect(made[-1].key == "SWIFT_2" and not run.degraded, "the next key did not answer")
         return Scene("rate_limit", "A key is rate-limited; the next one answers", [(run, made)])
 
+    def start_agent(self) -> None:
+        job, now = load_job(self.home, _AGENT), system_clock()
+        self.database.write(runs.queue, [runs.triggered(job, Trigger.MANUAL, None, now, now)])
+        self._until(lambda: _CUT_OFF in self._turns_asked(), f"the agent's turn {_CUT_OFF}")
+
+    def agent(self, killed_at: float) -> Scene:
+        run, made = self._run_of(_AGENT)
+        talk = self.database.read(transcript.read, run.id)
+        turns, finished = talk.turns if talk else (), _CUT_OFF - 1
+        models = [_JOBS["review"][1]] * finished + [_FALLBACK] * (len(_NOTES) + 1 - finished)
+        _expect([turn.model for turn in turns] == models, "the agent did not move to the fallback")
+        _expect(all(name in (run.output or "") for name in _NOTES), "the agent lost what it read")
+        again = sum(turn <= finished for turn in self._turns_asked(killed_at))
+        _expect(not again, "a finished turn was asked again")
+        self._expect_one_alert()
+        summary = f"{again} finished turns asked again. "
+        summary += f"In all: {len(self._finished())} runs, every one ok, and 1 alert."
+        title = f"The kill cut an agent off in turn {_CUT_OFF}; it goes on at the fallback"
+        return Scene("agent", title, [(run, made)], summary=summary, turns=turns)
+
+    def _turns_asked(self, since: float = 0) -> list[int]:
+        seen = (got.conversation for got in list(self.sim.requests) if got.time > since)
+        return [each.turn + 1 for each in seen if each.tools]
+
+    def _expect_one_alert(self) -> None:
+        untold = any(not each.told_at for each in self.database.read(incidents.open_incidents))
+        _expect(len(self.sim.messages) == 1 and not untold, "there was a second alert")
+
     def dry_pool(self) -> Scene:
         self.sim.fail(Outcome.QUOTA, provider="acme")
         played = [self._run_of(job, lambda run, _: run.degraded) for job in ("digest", "review")]
         _expect(all(run.model == _FALLBACK for run, _ in played), "the fallback did not answer")
-        return Scene("fallback", "The acme pool runs dry; the fallback answers", played)
+        return Scene("fallback", "The acme pool runs dry; the fallback answers", played[:1])
 
     def alert(self) -> Scene:
         # Until the outbox knows that it has gone, a kill would rightly have it sent again.
@@ -142,17 +199,14 @@ class _Stage:
     def restart(self, before: list[KeyView], killed_at: float) -> Scene:
         for job in _JOBS:
             self._run_of(job, lambda run, _: run.slot > killed_at)
-        cooling, alerts = self.cooling(), len(self.sim.messages)
+        cooling = self.cooling()
         _expect(len(before) == 3 and cooling == before, "the cooldowns did not last")
         dead = {_SECRETS[view.label] for view in cooling}
         since = [got for got in self.sim.requests if got.time > killed_at]
         wasted = sum(got.key in dead for got in since)
         _expect(not wasted, "a cooling key was used after the restart")
-        untold = any(not each.told_at for each in self.database.read(incidents.open_incidents))
-        _expect(alerts == 1 and not untold, "there was a second alert")
-        ended = [run for run, _ in self._finished()]
-        summary = f"Of {len(since)} requests since, {wasted} went to those keys.\n"
-        summary += f"In all: {len(ended)} runs, every one ok, and {alerts} alert."
+        self._expect_one_alert()
+        summary = f"Of {len(since)} requests since, {wasted} went to those keys."
         title = "The daemon is killed (-9) and restarts; the cooldowns are still there"
         return Scene("restart", title, cooling=cooling, summary=summary)
 
