@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/python -m pytest -q
 
-.PHONY: install demo test test-live test-long test-install lint bench
+.PHONY: install demo test test-live test-mcp-conformance test-long test-install lint bench
 
 install: .venv/.installed
 
@@ -16,7 +16,13 @@ test: .venv/.dev
 # Against a real model: llama.cpp with SmolLM2.
 test-live: .venv/.live
 	sh tests/live/setup.sh
+	sh tests/live/setup_mcp.sh
 	TIERCRON_LIVE=1 $(PYTEST) tests/live
+
+# Our MCP client against the official conformance suite.
+test-mcp-conformance: .venv/.dev
+	sh tests/live/setup_mcp.sh conformance
+	$(BIN)/python -m tests.live.mcp_conformance
 
 # The whole month in virtual time, and 100 kills.
 test-long: .venv/.dev

@@ -7,7 +7,12 @@ from tests.support.homes import HomeFolder
 from tiercron.core import redaction
 from tiercron.drill.simulator import Simulator
 
-pytest_plugins = ["tests.support.local_tools", "tests.support.no_network", "tests.support.no_skips"]
+pytest_plugins = [
+    "tests.support.local_tools",
+    "tests.support.mcp_servers",
+    "tests.support.no_network",
+    "tests.support.no_skips",
+]
 
 
 @pytest.fixture(scope="session")

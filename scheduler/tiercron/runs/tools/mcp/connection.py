@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from tiercron.config.mcp import McpServer
 from tiercron.core.clock import span
 from tiercron.core.errors import Failed
+from tiercron.core.redaction import redact
 from tiercron.runs.tools.mcp import faults
 from tiercron.runs.tools.mcp.faults import Lost, Refused, ServerFault, TimedOut, Unavailable
 from tiercron.runs.tools.mcp.logins import Login, takes_login
@@ -48,8 +49,9 @@ class Connection:
     Its methods raise ServerFault.
     """
 
-    def __init__(self, runtime: Runtime, name: str, server: McpServer) -> None:
-        self.name, self.server = name, server
+    def __init__(self, runtime: Runtime, name: str, server: McpServer, old: bool) -> None:
+        """With `old`, the server is not asked whether it speaks the 2026 revision."""
+        self.name, self.server, self.old = name, server, old
         self.runs = 0
         """How many runs hold it."""
         self.retired = False
@@ -83,6 +85,10 @@ class Connection:
         return self._client.protocol_version if self._client else ""
 
     @property
+    def exited_at_start(self) -> bool:
+        return isinstance(self._link, ProcessLink) and self._link.exited and not self.started
+
+    @property
     def last_words(self) -> str:
         return self._link.last_words
 
@@ -105,7 +111,7 @@ class Connection:
     def end(self) -> None:
         if not self._ending.is_set():
             self._link.gently = self.started and not self.broken
-            self._scope.deadline = anyio.current_time() + (_GOODBYE if self.started else 0)
+            self._scope.deadline = self.task.get_loop().time() + (_GOODBYE if self.started else 0)
             self.retired = self.broken = True
             self._ending.set()
         if self._idle:
@@ -123,6 +129,7 @@ class Connection:
                 with self._scope:
                     async with Client(
                         transport,
+                        mode="legacy" if self.old else "auto",
                         client_info=types.Implementation(
                             name="tiercron", version=version("tiercron")
                         ),
@@ -262,7 +269,8 @@ class Connection:
         if isinstance(error, ConnectionClosedError):
             return Lost(self._fault.why if self._fault else "closed the connection")
         if isinstance(error, MCPError) and error.code != types.PARSE_ERROR:
-            return Refused(f"answered with the error {error.code}, {error.message[:_QUOTED]!r}")
+            said = redact(error.message)[:_QUOTED]
+            return Refused(f"answered with the error {error.code} ({said})")
         if isinstance(error, MCPError | ValidationError):
             return Lost(_NOT_MCP)
         return Lost(f"did not follow the protocol ({type(error).__name__})")
@@ -281,7 +289,7 @@ class Connection:
         if status == 429:
             return Unavailable(why)
         if isinstance(error, MCPError) and error.message != _NO_DETAIL:
-            why += f" ({error.message[:_QUOTED]})"
+            why += f" ({redact(error.message)[:_QUOTED]})"
         if status >= 500:
             return Lost(why)
         if status and not self.started:

@@ -95,7 +95,10 @@ class Login:
             return Unavailable(f"has a login that cannot be refreshed now ({error})")
         if not isinstance(error, oauth.AuthorizationRequiredError):
             return Unavailable(f"has a login that does not work ({error})", fix)
-        tokens = await self.auth.get_tokens()
+        try:
+            tokens = await self.auth.get_tokens()
+        except oauth.OAuthError as unread:
+            return await self.fault(unread)
         if not tokens:
             return Unavailable("needs a login", f"{fix}, or give it a token under `headers`")
         if not (error.challenge and error.challenge.insufficient_scope):

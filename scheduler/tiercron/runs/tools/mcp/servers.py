@@ -33,13 +33,13 @@ class Servers:
         self.outages: dict[str, Outage] = {}
         runtime.closing.push_async_callback(self._close)
 
-    def take(self, name: str, server: McpServer) -> Connection:
+    def take(self, name: str, server: McpServer, old: bool) -> Connection:
         """One with these settings, started now if there is none. `give_back` must follow."""
         self.retire_outdated()
         same = (c for c in self._open if (c.name, c.server) == (name, server))
         connection = next((c for c in same if not (c.retired or c.broken)), None)
         if connection is None:
-            self._open.append(connection := Connection(self._runtime, name, server))
+            self._open.append(connection := Connection(self._runtime, name, server, old))
             connection.task.add_done_callback(lambda _: self._open.remove(connection))
         connection.runs += 1
         connection.reconsider()
@@ -77,7 +77,9 @@ class Servers:
     async def _close(self) -> None:
         for connection in self._open:
             connection.end()
-        await asyncio.gather(*(connection.task for connection in self._open))
+        await asyncio.gather(
+            *(connection.task for connection in self._open), return_exceptions=True
+        )
 
 
 class Lease:
@@ -89,6 +91,7 @@ class Lease:
     def __init__(self, runtime: Runtime, name: str, server: McpServer) -> None:
         self._runtime, self.name, self.server = runtime, name, server
         self._held: Connection | None = None
+        self._old = False
 
     @property
     def revision(self) -> str | None:
@@ -97,7 +100,8 @@ class Lease:
     def connection(self) -> Connection:
         if self._held is None or self._held.broken:
             self.release()
-            self._held = self._runtime.shared(Servers).take(self.name, self.server)
+            self._held = self._runtime.shared(Servers).take(self.name, self.server, self._old)
+            self._old = self._held.old
         return self._held
 
     def release(self) -> None:
@@ -116,7 +120,10 @@ class Lease:
         try:
             return await connection.tools(within)
         except Unavailable as fault:
-            raise with_last_words(fault, connection) from None
+            if connection.old or not connection.exited_at_start:
+                raise with_last_words(fault, connection) from None
+        self._old = True  # Some older servers exit when they are asked about the 2026 revision.
+        return await self.tools(within)
 
 
 def with_last_words(fault: Unavailable, connection: Connection) -> Unavailable:

@@ -41,6 +41,7 @@ class ProcessLink:
         self._noise = b""
         # What it has written since its last answer.
         self._lines = self._bytes = self._stderr_before = 0
+        self.exited = False
         self.gently = False
         """Whether it gets time to exit by itself at the end."""
 
@@ -99,6 +100,7 @@ class ProcessLink:
             except ValueError:
                 return self._on_fault(TOO_LARGE)
             if not line:
+                self.exited = True
                 return self._on_fault(child.ending or "exited")
             self._lines, self._bytes = self._lines + 1, self._bytes + len(line)
             if message := self._message_in(line, child):
