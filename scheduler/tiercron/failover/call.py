@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from tiercron.config.fields import Budget
 from tiercron.core.errors import Blocked, Failed, NotNow
 from tiercron.core.messages import Hop, Part, Request, Usage
+from tiercron.core.outcomes import Outcome
+from tiercron.failover.allowance import Allowance
 
 DEFAULT_TIMEOUT = 600
 
@@ -61,7 +63,8 @@ class Caller:
     clean: Request | None = None
     """The last request of a conversation that was found not sensitive. The next begins with it."""
     only_model: str | None = None
-    """A model that is not local, and that no other may stand in for: sensitive text is blocked."""
+    """No other model may stand in for this one. Unless it is local, sensitive text is blocked."""
+    allowance: Allowance | None = None
 
     @property
     def name(self) -> str:
@@ -118,6 +121,9 @@ class NoLocalModel(Blocked):
 
 class Unanswered(Failed):
     """The chain ended, and no hop is worth waiting for."""
+
+    outcomes: frozenset[Outcome | None] = frozenset()
+    """What the hops ended with."""
 
 
 class TooLong(Unanswered):

@@ -89,11 +89,15 @@ class Gateway:
                 raise Failed("there is no model to call; set `model` in tiercron.yaml")
             caller.clean = call.request if call.request.conversation else None
             return call.chain
-        if caller.only_model:
+        settings = self.home.settings
+        if caller.only_model and not settings.is_local(settings.hop(caller.only_model)):
             caller.sensitive_reason = sensitive_reason
             why = f"the text is sensitive ({sensitive_reason})"
             raise Blocked(f"{why}, and {caller.only_model} is not local; name a local model")
-        if not (chain := private_chain(self.home.settings, call.chain, call.agent)):
+        chain = private_chain(settings, call.chain, call.agent)
+        if caller.only_model:
+            chain = tuple(hop for hop in chain if hop in call.chain)
+        if not chain:
             raise NoLocalModel(sensitive_reason)
         caller.sensitive_reason = sensitive_reason
         return chain

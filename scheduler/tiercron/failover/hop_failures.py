@@ -101,4 +101,6 @@ def chain_error(failures: Mapping[Hop, HopFailure], now: float) -> Failed:
         budgets = [cause for cause in covered if cause.startswith(Kind.BUDGET.of(""))]
         return Blocked(reason, causes=tuple(dict.fromkeys([*budgets, *causes])))
     text = next((failure.text for failure in reversed([*failures.values()]) if failure.text), "")
-    return (TooLong if too_long else Unanswered)(reason, output=text, causes=causes)
+    error = (TooLong if too_long else Unanswered)(reason, output=text, causes=causes)
+    error.outcomes = frozenset(outcomes)
+    return error

@@ -88,7 +88,7 @@ class Sender:
                     raise Blocked("its server forwards this model off the machine")
             except ConnectionError:
                 return self.record_unsent(out.hop, Failure(Outcome.NETWORK, Scope.PROVIDER))
-        if self.runtime.home.settings.budget or self.caller.budget:
+        if self.runtime.home.settings.budget or self.caller.budget or self.caller.allowance:
             return await self._reserve(out, lowest_cap)
         return out
 
@@ -135,12 +135,18 @@ class Sender:
         )
         if out.reservation:
             self._unsettled.discard(out.reservation.id)
+            self._settle_allowance(out.reservation, (cost or 0) + (assumed or 0))
 
     def release(self, out: Outgoing) -> None:
         """Give back the money of an admitted request, unless it has been settled."""
         if out.reservation and out.reservation.id in self._unsettled:
             self._unsettled.remove(out.reservation.id)
             self.runtime.store.batch(spending.record, out.reservation)
+            self._settle_allowance(out.reservation)
+
+    def _settle_allowance(self, reservation: NewReservation, usd: float = 0) -> None:
+        if self.caller.allowance:
+            self.caller.allowance.settle(reservation.id, usd)
 
     def record_unsent(self, hop: Hop, failure: Failure) -> Failure:
         """List among the attempts a failure that came before anything was sent."""
@@ -151,7 +157,7 @@ class Sender:
         """A small item that still fits does not, once the budget has stopped others of its run."""
         caller, stopped = self.caller, self.budget_queue.stopped
         in_stopped_run = caller.bulk and (caller.job, caller.run_id) in stopped.items()
-        return out.reservation is not None and not in_stopped_run
+        return out.reservation is not None and not (in_stopped_run or caller.allowance)
 
     def redact(self, failure: Failure) -> Failure:
         """Leave out a provider's words if they may paraphrase the sensitive text that it got."""
@@ -199,7 +205,7 @@ class Sender:
             request = replace(out.request, params={**out.request.params, "max_tokens": cap})
             params = _params_as_sent(out, request)
             usd = pricing.ceiling(out.settings, hop, tokens, params["max_tokens"], params)
-            if not caps or usd == 0:  # No limit is set, or the model is free.
+            if not (caps or caller.allowance) or usd == 0:  # No limit is set, or the model is free.
                 return out
             if usd is None:
                 raise Blocked(
@@ -221,9 +227,12 @@ class Sender:
             if caller.bulk and self.budget_queue.urgent:
                 await asyncio.sleep(_POLL_BUDGET)
                 continue
+            if caller.allowance and not await caller.allowance.hold(reservation.id, usd):
+                raise Blocked(f"the next request could cost ${usd:.4g}, more than is left")
             if (refusal := await self._ask_for(reservation)) is None:
                 self._unsettled.add(reservation.id)
                 return out._replace(request=request, reservation=reservation)
+            self._settle_allowance(reservation)
             if not refusal.final:
                 await self._let_others_settle(refusal)
             elif lowest_cap and cap > lowest_cap:

@@ -140,9 +140,8 @@ class Session:
         for name in job.inputs:
             if f"input/{name}" not in stored:
                 self._how.say(f"Run {source.id} has no stored input {name}, so it is read now.")
-        pin = job.model if only_its_model else None
-        remote = str(pin) if pin and not self._runtime.home.settings.is_local(pin) else None
-        return await self._perform(row, job, replace(self._how, only_model=remote))
+        pin = str(job.model) if only_its_model and job.model else None
+        return await self._perform(row, job, replace(self._how, only_model=pin))
 
     async def backfill(
         self, job: Job, first: float, last: float, show: Callable[[int, int, Run], None]

@@ -59,6 +59,14 @@ async def item_part(
     return part
 
 
+def question_digest(run: JobRun) -> str:
+    """Of all that an item's request depends on, besides the item."""
+    sources = run.job.prompt or "", run.job.system or ""
+    times = [run.slot] if any(templates.mentions(text, "slot") for text in sources) else []
+    asked = run.items.shared_digest, run.prepared.recipe, run.previous, run.last_ok, *times
+    return digest_of(*asked)[:16]
+
+
 def _names(item: Item) -> tuple[str, ...]:
     return (str(item.value.get("path", "")),) if isinstance(item.value, dict) else ()
 
@@ -79,11 +87,7 @@ class EachItem:
         self._listed = run.items.lists[self._name]
         self._remembers = run.job.inputs[self._name].only_new
         self._list_digest = self._listed.digest()
-        sources = run.job.prompt or "", run.job.system or ""
-        times = [run.slot] if any(templates.mentions(text, "slot") for text in sources) else []
-        asked = run.items.shared_digest, run.prepared.recipe, run.previous, run.last_ok, *times
-        self._question = digest_of(*asked)[:16]
-        """A digest of all that an item's request depends on, besides the item."""
+        self._question = question_digest(run)
         self._digest = f"{self._question}:{self._list_digest}"
         self._unused: Answers = {}
         self._tally = Tally(self._listed.size)

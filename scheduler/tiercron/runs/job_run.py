@@ -22,7 +22,7 @@ from tiercron.routing.masking import mask
 from tiercron.runs.item_lists import RunItems
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
-from tiercron.runs.steps import StepNotes, Steps
+from tiercron.runs.steps import StepNotes, Steps, digest_of
 from tiercron.store import marks, steps
 from tiercron.store.blobs import Document
 from tiercron.store.runtime import Runtime
@@ -168,6 +168,10 @@ class JobRun(Steps):
                 self.notes.append(note)
         await self.gateway.inspect(self.caller, text, self.job.agent, where)
         return await asyncio.to_thread(redact, text) if len(text) > LARGE else redact(text)
+
+    def output_digest(self) -> str:
+        """Of all that the output of a job without `for_each` depends on."""
+        return digest_of(self.digest or self.prepared.recipe, self.previous)
 
     def time(self, instant: float) -> datetime:
         zone = self.job.timezone or self.runtime.home.settings.timezone

@@ -39,7 +39,7 @@ def build_call(run: JobRun) -> Call:
 
 
 async def output(run: JobRun, digest: str, key: str = OUTPUT) -> Document:
-    result = await run.model_step(key, digest, partial(_answer, run))
+    result = await run.model_step(key, digest, partial(answer_of, run))
     run.notes += result.get("notes", [])
     return result
 
@@ -68,7 +68,7 @@ async def extract(run: JobRun) -> None:
             )
 
 
-async def _answer(run: JobRun, send: Send) -> Document:
+async def answer_of(run: JobRun, send: Send) -> Document:
     with _for_this_call(run) as notes:
         answer = await _ask(run, send)
     return answer_document(answer) | {"notes": notes}

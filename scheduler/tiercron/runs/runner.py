@@ -32,7 +32,6 @@ from tiercron.runs.each_item import EachItem
 from tiercron.runs.job_run import JobRun, MakeOutput
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
-from tiercron.runs.steps import digest_of
 from tiercron.store import runs
 from tiercron.store.outputs import NO_ITEMS, UNCHANGED
 from tiercron.store.owners import PollState
@@ -57,7 +56,7 @@ async def live(run: JobRun, force: bool) -> Delivery:
     output = _maker_of_output(run)
     if job.for_each:
         return await EachItem(run, output).deliver()
-    digest = digest_of(run.digest or run.prepared.recipe, run.previous)
+    digest = run.output_digest()
     try:
         run.output = await output(run, digest)
     except Failed as error:

@@ -287,6 +287,31 @@ class Spend(Base, table=True):
     """What budgets charged for those: their reservations."""
 
 
+class Evidence(Base, table=True):
+    """What `compare` found of one model for one job."""
+
+    __tablename__ = "evidence"
+
+    job: str = Field(primary_key=True)
+    model: str = Field(primary_key=True, sa_type=Prose)
+    at: float = _real()
+    reference: str = _prose()
+    """The job's own model at that time."""
+    basis: str
+    """A digest of what shaped the job's output. The evidence lapses when that changes."""
+    question: str
+    """A digest of the stored cases and of how answers were compared."""
+    verdict: str
+    cases: int
+    agreed: int
+    lower_bound: float = _real()
+    target: float = _real()
+    fields: str = _prose()
+    """JSON: those that `--field` named."""
+    tokens: str
+    """JSON: a case's mean tokens in and out, for the job's own model and then for this one."""
+
+
 class Reservation(Base, table=True):
     """Money set aside for a request that is under way, and what its attempt would say."""
 
@@ -499,6 +524,7 @@ items = metadata.tables["items"]
 missing_sources = metadata.tables["missing_sources"]
 attempts = metadata.tables["attempts"]
 spend = metadata.tables["spend"]
+evidence = metadata.tables["evidence"]
 reservations = metadata.tables["reservations"]
 credentials = metadata.tables["credentials"]
 server_logins = metadata.tables["server_logins"]

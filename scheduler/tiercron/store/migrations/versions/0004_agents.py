@@ -32,3 +32,19 @@ def upgrade() -> None:
         sa.Column("asked_at", sa.Double()),
         sa.Column("approved", sa.Boolean()),
     )
+    op.create_table(
+        "evidence",
+        sa.Column("job", sa.String(), primary_key=True),
+        sa.Column("model", sa.Text(), primary_key=True),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("reference", sa.Text(), nullable=False),
+        sa.Column("basis", sa.String(), nullable=False),
+        sa.Column("question", sa.String(), nullable=False),
+        sa.Column("verdict", sa.String(), nullable=False),
+        sa.Column("cases", sa.Integer(), nullable=False),
+        sa.Column("agreed", sa.Integer(), nullable=False),
+        sa.Column("lower_bound", sa.Double(), nullable=False),
+        sa.Column("target", sa.Double(), nullable=False),
+        sa.Column("fields", sa.Text(), nullable=False),
+        sa.Column("tokens", sa.String(), nullable=False),
+    )
