@@ -1,6 +1,6 @@
 """The providers that need no settings, and how each departs from its wire format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 
@@ -47,6 +47,20 @@ class Quirks:
     """Shortens a prompt that does not fit, and says nothing."""
     forwards: bool = False
     """Passes some models on to another machine, as `/api/show` tells."""
+    cache_key: bool = False
+    """Takes `prompt_cache_key`."""
+    cache_control: str = ""
+    """A pattern for the models that take `cache_control`, and cache nothing without it."""
+    tools_need_responses: str = ""
+    """A pattern for the models that refuse tools in the chat format while they reason."""
+    signs_calls: bool = False
+    """Refuses a turn whose first tool call has no thought signature."""
+    needs_reasoning: bool = False
+    """Refuses a turn of a conversation with tools that has no `reasoning_content`."""
+    answers_results: bool = False
+    """Refuses a user's message right after a tool's."""
+    plain_schemas: bool = False
+    """Takes only the basic keywords in a tool's schema."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,50 +72,57 @@ class Preset:
     quirks: Quirks = Quirks()
 
 
-_OPENAI_JSON = (JsonMode.STRICT, JsonMode.OBJECT_SCHEMA, JsonMode.OBJECT)
+_OPENAI = Quirks(
+    output_cap="max_completion_tokens",
+    json=(JsonMode.STRICT, JsonMode.OBJECT_SCHEMA, JsonMode.OBJECT),
+    shows_schema=True,
+    cache_key=True,
+    tools_need_responses=r"gpt-(5\.[4-9]|[6-9])",
+)
 
 PRESETS: dict[str, Preset] = {
     "openai": Preset(
         "https://api.openai.com/v1",
         ("OPENAI_API_KEY",),
-        quirks=Quirks(output_cap="max_completion_tokens", json=_OPENAI_JSON, shows_schema=True),
+        quirks=_OPENAI,
     ),
     "anthropic": Preset(
         "https://api.anthropic.com",
         ("ANTHROPIC_API_KEY",),
         "anthropic",
-        quirks=Quirks(shows_schema=True, refuses=("temperature", "top_p", "top_k")),
+        quirks=Quirks(
+            shows_schema=True, refuses=("temperature", "top_p", "top_k"), cache_control="."
+        ),
     ),
     "openrouter": Preset(
         "https://openrouter.ai/api/v1",
         ("OPENROUTER_API_KEY",),
-        quirks=Quirks(routing=True),
+        quirks=Quirks(routing=True, cache_control="~?anthropic/"),
     ),
     "gemini": Preset(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        quirks=Quirks(signs_calls=True, plain_schemas=True),
     ),
     "xai": Preset("https://api.x.ai/v1", ("XAI_API_KEY",)),
     "groq": Preset("https://api.groq.com/openai/v1", ("GROQ_API_KEY",)),
     "deepseek": Preset(
-        "https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), quirks=Quirks(json=(JsonMode.OBJECT,))
+        "https://api.deepseek.com/v1",
+        ("DEEPSEEK_API_KEY",),
+        quirks=Quirks(json=(JsonMode.OBJECT,), needs_reasoning=True),
     ),
     "mistral": Preset(
         "https://api.mistral.ai/v1",
         ("MISTRAL_API_KEY",),
-        quirks=Quirks(renames=(("seed", "random_seed"),), stream_options=False),
+        quirks=Quirks(
+            renames=(("seed", "random_seed"),), stream_options=False, answers_results=True
+        ),
     ),
     "nvidia": Preset("https://integrate.api.nvidia.com/v1", ("NVIDIA_API_KEY",)),
     "azure": Preset(
         None,
         ("AZURE_OPENAI_API_KEY",),
-        quirks=Quirks(
-            key_header="api-key",
-            default_path="/openai/v1",
-            output_cap="max_completion_tokens",
-            json=_OPENAI_JSON,
-            shows_schema=True,
-        ),
+        quirks=replace(_OPENAI, key_header="api-key", default_path="/openai/v1"),
     ),
     "ollama": Preset(
         "http://localhost:11434/v1",

@@ -127,7 +127,7 @@ class Tool:
     name: str
     """Of letters, digits, `_` and `-`, and at most 64 long."""
     description: str
-    schema: Mapping[str, Any]
+    schema: Mapping[str, Any] = field(hash=False)
     """Of its arguments, as its author wrote it. A wire format sends what its provider takes."""
 
 

@@ -48,6 +48,8 @@ class ParameterFix:
     """Its name in the request's body, or its path there, such as `reasoning.effort`."""
     rename: str | None = None
     lower: int | None = None
+    messages: int | None = None
+    """For a change to a conversation: how many of its messages it concerns, if not all."""
 
 
 @dataclass(frozen=True, slots=True)

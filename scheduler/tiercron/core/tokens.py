@@ -1,15 +1,18 @@
 """Token counts without a tokenizer."""
 
 import re
+from functools import lru_cache
 from typing import assert_never
 
-from tiercron.core.messages import Image, Part, Reasoning, Request, ToolCall, ToolResult
+from tiercron.core.messages import Image, Part, Reasoning, Request, Tool, ToolCall, ToolResult
 
 _PROSE = b"abcdefghijklmnopqrstuvwxyz "
 _PER_IMAGE = 5000
 _PER_REQUEST = 32
 _PER_TOOL_PART = 48
 """For the id and the markup that a provider puts around a call or a result."""
+_FOR_TOOLS = 800
+"""For the instructions that a provider adds to a request with tools."""
 
 _ASCII_PIECE = re.compile(r"[A-Z]*[a-z]+|[A-Z]+|[0-9]{1,3}|[!-/:-@\[-`{-~]++(?![A-Za-z])|[\"{]\W")
 """What tokenizers do not join to a neighbour: a word, three digits, a run of punctuation."""
@@ -54,7 +57,14 @@ def most_tokens(request: Request) -> int:
     texts = [*request.texts(), repr(request.params), repr(request.json or "")]
     text_tokens = sum(prose // 2 + dense for prose, dense in map(_split, texts))
     beyond = sum(_beyond_text(part) for message in request.messages for part in message.parts)
-    return text_tokens + beyond + _PER_REQUEST
+    tools = _most_for_tools(request.tools) if request.tools else 0
+    return text_tokens + beyond + tools + _PER_REQUEST
+
+
+@lru_cache(64)
+def _most_for_tools(tools: tuple[Tool, ...]) -> int:
+    prose, dense = _split(repr(tools))
+    return prose // 2 + dense + _FOR_TOOLS
 
 
 def _beyond_text(part: Part) -> int:

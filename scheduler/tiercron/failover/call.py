@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tiercron.config.fields import Budget
 from tiercron.core.errors import Blocked, Failed, NotNow
 from tiercron.core.messages import Hop, Part, Request, Usage
-from tiercron.core.outcomes import Outcome
+from tiercron.core.outcomes import Outcome, ParameterFix
 from tiercron.failover.allowance import Allowance
 
 DEFAULT_TIMEOUT = 600
@@ -65,6 +65,8 @@ class Caller:
     only_model: str | None = None
     """No other model may stand in for this one. Unless it is local, sensitive text is blocked."""
     allowance: Allowance | None = None
+    fixes: dict[tuple[str, Hop], tuple[ParameterFix, ...]] = field(default_factory=dict)
+    """Per conversation and hop, the changes that were needed, which later turns begin with."""
 
     @property
     def name(self) -> str:

@@ -228,5 +228,6 @@ def _outgoing(request: Request, clean: Request | None) -> Iterator[tuple[str, st
 
 
 def _rejected_as(call: Call, hop: Hop) -> str:
-    text = "\0".join([*call.request.texts(), repr(call.request.params)])
+    tools = map(repr, call.request.tools)
+    text = "\0".join([*call.request.texts(), repr(call.request.params), *tools])
     return f"{sha256(text.encode(errors='replace')).hexdigest()[:16]}:{hop}"

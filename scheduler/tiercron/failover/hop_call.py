@@ -71,7 +71,11 @@ class HopCall:
         pacer = None if search.only else pools.pacers.of(search.hop, bulk=sender.caller.bulk)
         self._paced = PacedCall(pacer, pools, sender, search) if pacer else None
         """Set while a bulk job uses this model, also for the calls of other jobs."""
-        self._fixes: tuple[ParameterFix, ...] = ()
+        self._conversation = self._request.conversation, search.hop
+        self._fixes: tuple[ParameterFix, ...] = sender.caller.fixes.get(self._conversation, ())
+        self._most_fixes = len(self._fixes) + _MOST_FIXES
+        self._lasting = self._fixes
+        """Those that the next turn would need too, unlike a cap that fits only this one."""
         self._renewed: tuple[Key, ...] = ()
         self._answer_fault: Unfit | None = None
         """What the call's `check` found wrong with the last answer."""
@@ -109,7 +113,10 @@ class HopCall:
                 why = "too many replies that were billed and of no use"
                 return HopFailure(why, Outcome.MALFORMED)
             if paced and (no_room := await paced.wait()):
-                return no_room
+                if search.preferred_label is None:
+                    return no_room
+                search.preferred_label = None  # Another key may have room.
+                continue
             try:
                 async with pools.semaphore(provider, bulk=sender.caller.bulk):
                     if paced and paced.must_wait_again():
@@ -124,6 +131,7 @@ class HopCall:
                     finally:
                         sender.release(out)
                 if paced and paced.absorbs(out.request, received):
+                    search.preferred_label = None
                     continue
             finally:
                 if paced:
@@ -138,6 +146,8 @@ class HopCall:
             if isinstance(result, Reply):
                 self._history.wasted.pop(self._history_key, None)
                 self._history.cut_at.pop(self._history_key, None)
+                if self._lasting and self._request.conversation:
+                    sender.caller.fixes[self._conversation] = self._lasting
                 return result
             if self._amend_request(out, result):
                 search.preferred = acquired.key
@@ -242,8 +252,9 @@ class HopCall:
         cut_at = self._history.cut_at.get(self._history_key, 0)
         # A cap lowered to where the answer was cut before would only be paid for again.
         useless = any(fix.lower and fix.lower <= cut_at for fix in fixes)
-        if fixes and not useless and len(self._fixes) < _MOST_FIXES:
+        if fixes and not useless and len(self._fixes) < self._most_fixes:
             self._fixes += fixes
+            self._lasting += fixes if failure.outcome is Outcome.BAD_REQUEST else ()
             return True
         cap = sent.request.params.get("max_tokens")
         if self._cut_by_our_cap(failure) and (reached := policy.cap_to_raise(failure, cap, cut_at)):

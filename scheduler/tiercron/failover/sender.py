@@ -264,12 +264,16 @@ class Sender:
 
 
 def _params_as_sent(out: Outgoing, request: Request) -> Mapping[str, Any]:
-    """A fix may drop a parameter that changes the price, or lower the output cap."""
+    """A fix may drop a parameter that changes the price, or lower the output cap.
+
+    Any conversation is priced as one that asks for a cache, since writing to that can cost more.
+    """
+    cached = {"prompt_cache_key": request.conversation} if request.conversation else {}
     if not out.fixes:
-        return request.params
+        return {**cached, **request.params} if cached else request.params
     body = bodies.build(out.provider, out.hop.model, request, {}, out.fixes)
     caps = (body[name] for name in bodies.CAPS if name in body)
-    return body | {"max_tokens": next(caps, request.params.get("max_tokens"))}
+    return cached | body | {"max_tokens": next(caps, request.params.get("max_tokens"))}
 
 
 def _charge(out: Outgoing, result: Reply | Failure) -> tuple[float | None, float | None]:

@@ -1,14 +1,15 @@
 """Fit a request to one provider."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tiercron.config.presets import JsonMode
+from tiercron.config.presets import JsonMode, Quirks
 from tiercron.config.provider import Provider
 from tiercron.core.messages import Hop, Message, Request
 from tiercron.core.outcomes import ParameterFix
-from tiercron.providers import schemas, transcripts
+from tiercron.providers import schemas, tool_errors, tool_params, tool_schemas, transcripts
 from tiercron.providers.endpoints import Endpoint
 from tiercron.providers.formats import anthropic, chat, responses
 from tiercron.providers.formats.parts import Json, WireRequest
@@ -31,7 +32,19 @@ def build(
     fixes: tuple[ParameterFix, ...] = (),
 ) -> Json:
     """For a caller that does not keep the provider's endpoint."""
-    return build_for(Endpoint(provider), model, request, routing, fixes)
+    endpoint = endpoint_for(Endpoint(provider), model, request, fixes)
+    return build_for(endpoint, model, request, routing, fixes)
+
+
+def endpoint_for(
+    usual: Endpoint, model: str, request: Request, fixes: tuple[ParameterFix, ...]
+) -> Endpoint:
+    """OpenAI's newer models take tools together with reasoning only in Responses."""
+    if not request.tools or usual.provider.api != "chat" or tool_errors.REASONING_OFF in fixes:
+        return usual
+    known = usual.quirks.tools_need_responses
+    needed = (known and re.match(known, model)) or tool_errors.USE_RESPONSES in fixes
+    return usual.as_responses if needed else usual
 
 
 def build_for(
@@ -42,17 +55,27 @@ def build_for(
     fixes: tuple[ParameterFix, ...] = (),
 ) -> Json:
     provider, quirks = endpoint.provider, endpoint.quirks
-    renames = dict(quirks.renames)
+    renames, given, tools = dict(quirks.renames), request.params, request.tools
+    if request.conversation:
+        hints = tool_params.cache_hints(request.conversation, model, provider.api, quirks)
+        given = {**hints, **given}
     params = {
         renames.get(name, name): value
-        for name, value in request.params.items()
+        for name, value in given.items()
         if value is not None and name not in (*FIXED, *CAPS, *quirks.refuses)
     }
+    if tools:
+        quirks = _as_learned(quirks, fixes) if fixes else quirks
+        tools = tool_schemas.fitted(tools, quirks.plain_schemas)
+        params = tool_params.for_tools(params, request, provider.api)
+        if tool_errors.REASONING_OFF in fixes:
+            params["reasoning_effort"] = "none"
     caps = (request.params.get(name) for name in CAPS)
     cap = min((int(each) for each in caps if each is not None), default=None)
     messages, plan = request.messages, None
     if not all(isinstance(part, str) for message in messages for part in message.parts):
-        messages = transcripts.fit(messages, Hop(provider.name, model), provider.api)
+        dropped = tool_errors.without_reasoning(request, fixes)
+        messages = transcripts.fit(messages, Hop(provider.name, model), provider.api, dropped)
     if request.json:
         modes = (JsonMode.CLOSED,) if provider.api == "anthropic" else quirks.json
         for fix in fixes:
@@ -60,14 +83,27 @@ def build_for(
                 modes = (JsonMode.OBJECT,) if fix.rename and JsonMode.OBJECT in modes else ()
         fixes = tuple(fix for fix in fixes if fix.param != JSON_FORMAT)
         plan = schemas.plan(request.json, modes, quirks.shows_schema)
-        messages = _instructed(messages, plan.instruction)
-    fitted = WireRequest(model, messages, params, cap, plan, provider.stream, quirks, request.tools)
+        messages = _instructed(messages, plan.instruction, bool(request.conversation))
+    fitted = WireRequest(model, messages, params, cap, plan, provider.stream, quirks, tools)
     body = _BUILDERS[provider.api](fitted)
     if quirks.routing and (wishes := {**request.params.get("provider", {}), **routing}):
         body["provider"] = wishes
     for fix in fixes:
         _apply(fix, body)
+    if request.conversation and provider.api == "anthropic":
+        anthropic.cache_system_prompt(body)
     return body
+
+
+def _as_learned(quirks: Quirks, fixes: tuple[ParameterFix, ...]) -> Quirks:
+    """A gateway shows the quirks of the provider behind it only by its errors."""
+    return replace(
+        quirks,
+        needs_reasoning=quirks.needs_reasoning or tool_errors.PAD_REASONING in fixes,
+        signs_calls=quirks.signs_calls or tool_errors.SIGN_CALLS in fixes,
+        answers_results=quirks.answers_results or tool_errors.ANSWER_RESULTS in fixes,
+        plain_schemas=quirks.plain_schemas or tool_errors.PLAIN_SCHEMAS in fixes,
+    )
 
 
 def _apply(fix: ParameterFix, body: Json) -> None:
@@ -85,10 +121,21 @@ def _apply(fix: ParameterFix, body: Json) -> None:
             del body[group]
 
 
-def _instructed(messages: tuple[Message, ...], instruction: str) -> tuple[Message, ...]:
-    """Add to the last user turn: Responses looks for the word JSON there, not in the system's."""
+def _instructed(
+    messages: tuple[Message, ...], instruction: str, continues: bool
+) -> tuple[Message, ...]:
+    """Add to the last user turn: Responses looks for the word JSON there, not in the system's.
+
+    In a conversation that `continues` it is the first, so that the next request begins with this.
+    """
     if not instruction:
         return messages
-    if messages and messages[-1].role == "user":
-        return (*messages[:-1], replace(messages[-1], parts=(*messages[-1].parts, instruction)))
-    return (*messages, Message("user", (instruction,)))
+    users = [number for number, message in enumerate(messages) if message.role == "user"]
+    if not users or not (continues or messages[-1].role == "user"):
+        return (*messages, Message("user", (instruction,)))
+    at = users[0 if continues else -1]
+    return (
+        *messages[:at],
+        Message("user", (*messages[at].parts, instruction)),
+        *messages[at + 1 :],
+    )

@@ -83,7 +83,8 @@ class Client:
         if secret and not (secret.isascii() and secret.isprintable()):
             detail = "the key has a character that no key has: copy it again"
             return Failure(Outcome.AUTH, Scope.KEY, detail=detail)
-        endpoint = self._endpoint(provider)
+        usual = self._endpoint(provider)
+        endpoint = bodies.endpoint_for(usual, model, request, fixes)
         if not endpoint.quirks.fetches_images and any(i.url for i in request.images()):
             detail = "this provider takes images as files, not as URLs"
             return Failure(Outcome.BAD_REQUEST, Scope.REQUEST, detail=detail)
@@ -91,7 +92,8 @@ class Client:
             body = bodies.build_for(endpoint, model, request, routing, fixes)
             content = _ENCODER.encode(body).encode(errors="replace")
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-            detail = "params or json_schema hold a value that cannot be sent"
+            schemas = "a tool's schema" if request.tools else "json_schema"
+            detail = f"params or {schemas} hold a value that cannot be sent"
             return Failure(Outcome.BAD_REQUEST, Scope.REQUEST, detail=detail)
         arrival, headers = Arrival(), _with_key(endpoint, secret, oauth)
         try:
@@ -104,7 +106,8 @@ class Client:
         may_be_cut = endpoint.quirks.cuts_prompts and len(content) > cut_prompts.SMALLEST_CONTEXT
         if may_be_cut and arrival.status == 200:
             context = await self._context_length(endpoint, model, headers)
-        sent = replies.SentRequest(endpoint, secret, request, body, fixes, context)
+        switched = endpoint is not usual
+        sent = replies.SentRequest(endpoint, secret, request, body, fixes, context, switched)
         if len(content) + len(arrival.body) < _OFF_THE_LOOP:
             result = replies.read(sent, arrival, self._clock())
         else:

@@ -5,8 +5,9 @@ the context; older ones fill the context. Neither says so in the reply.
 """
 
 import json
+from collections.abc import Iterator
 
-from tiercron.core.messages import Request
+from tiercron.core.messages import Message, Reasoning, Request
 from tiercron.core.tokens import likely_tokens, token_range
 
 SMALLEST_CONTEXT = 256
@@ -40,12 +41,14 @@ def was_cut(request: Request, reported: int, context: int | None) -> bool:
     if not reported:
         return False
     # A longer sample could add nothing to the proof.
-    text = " ".join(request.texts())[: 40 * max(reported, _SHORTEST)]
+    text = " ".join(_shown(request))[: 40 * max(reported, _SHORTEST)]
     fewest, usual = token_range(text)
     if fewest < _SHORTEST:
         return False
     if fewest > reported * 1.1:
         return True
+    if context and request.tools and usual > context:
+        return True  # Of a conversation, Ollama drops whole messages, so the count can be any.
     if context:
         # A prompt that fits may be half the context by chance, but a cut one was twice as long.
         halved = any(abs(2 * (reported - kept) - context) <= 1 for kept in _KEPT)
@@ -60,6 +63,17 @@ def was_cut(request: Request, reported: int, context: int | None) -> bool:
     for filled in filter(_is_round, (reported, reported + 1)):
         return usual > reported * (1.1 if filled.bit_count() == 1 else 1.6)
     return False
+
+
+def _shown(request: Request) -> Iterator[str]:
+    """The text that every chat template shows. Many leave out reasoning, and most of a schema."""
+    for tool in request.tools:
+        yield f"{tool.name} {tool.description}"
+        for name, schema in (tool.schema.get("properties") or {}).items():
+            yield f"{name} {schema.get('description', '') if isinstance(schema, dict) else ''}"
+    for message in request.messages:
+        parts = tuple(part for part in message.parts if not isinstance(part, Reasoning))
+        yield from Message(message.role, parts).texts()
 
 
 def _is_round(context: int) -> bool:

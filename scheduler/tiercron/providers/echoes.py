@@ -62,6 +62,7 @@ class RequestWords:
         request, wanted = self._request, self._request.json
         named = [request.params, self._body.get("provider"), self._body.get("model")]
         named += [[wanted.name, wanted.schema] if wanted else None]
+        named += [[tool.name, tool.description, tool.schema] for tool in request.tools]
         return [*_strings(named), *(image.url for image in request.images())]
 
     @cached_property

@@ -37,6 +37,10 @@ class Endpoint:
             path = path.removesuffix("/v1")
         return url.copy_with(path=path + ending, userinfo=b"", fragment=None)
 
+    @cached_property
+    def as_responses(self) -> "Endpoint":
+        return Endpoint(self.provider.model_copy(update={"api": "responses"}))
+
     def ollama_url(self, name: str) -> httpx.URL:
         """Ollama's own API stands beside `/v1`."""
         root = self.url.path.removesuffix(_PATHS[self.provider.api]).removesuffix("/v1")

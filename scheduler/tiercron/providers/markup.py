@@ -257,6 +257,35 @@ def is_tool_call(answer: str, request: Request) -> bool:
     return False
 
 
+def calls_offered_tool(answer: str, request: Request) -> bool:
+    """Whether the answer holds a call of one of the request's own tools that was never made.
+
+    That is much likelier a mistake than an example, so it counts wherever it is not quoted.
+    """
+    if not (names := "|".join(tool.name for tool in request.tools if tool.name in answer)):
+        return False
+    name = rf"(?<![\w-])(?:{names})(?![\w-])"
+    as_json = rf'\{{\s*"(?:name|tool|function)"\s*:\s*"{name}"\s*,\s*"(?:arg|param|input)\w*"\s*:'
+    fenced = re.fullmatch(r"([^`]{0,200})```\w*\s(.*)```", answer.strip(), re.DOTALL)
+    alone = fenced and (not fenced[1] or _INTENT.search(fenced[1]))
+    bare = (fenced[2] if fenced and alone else answer).strip()
+    if re.fullmatch(rf"\[?{name}\((?:\w+ ?=.*|\{{.*\}})?\)\]?", bare, re.DOTALL):
+        return True
+    if re.search(rf"^[\[ ]*{as_json}", bare if alone else _without_code(bare), re.MULTILINE):
+        return True
+    unquoted = _without_quotations(bare)
+    return any(
+        unquoted[call.start()] != "\0"
+        and not _is_named(bare, call)
+        and re.search(name, bare[call.start() : call.end() + _LONGEST_LEAD_IN])
+        for _, call in zip(range(_MOST_MARKERS), _TOOL_CALL.finditer(bare), strict=False)
+    )
+
+
+def _without_code(text: str) -> str:
+    return "".join(text.split("```")[::2])
+
+
 def _is_bare_call(answer: str, request: Request) -> bool:
     """Llama writes a call as JSON or as Python, with no marker. A job may ask for just that."""
     if request.json or not answer.startswith(("{", "[")):

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from tiercron.config.settings import Price, Settings
 from tiercron.core.messages import Hop, Usage
-from tiercron.providers.surcharges import FLEX, LONG_CACHE_FACTOR, STANDARD, Surcharges, surcharges
+from tiercron.providers.surcharges import (
+    CACHE_FACTOR,
+    FLEX,
+    LONG_CACHE_FACTOR,
+    STANDARD,
+    Surcharges,
+    surcharges,
+)
 
 if TYPE_CHECKING:
     from tiercron.providers.price_list import Listing
@@ -111,7 +118,8 @@ def _flat_price(settings: Settings, hop: Hop) -> Price | None:
 def _input_rates(price: Price, extra: Surcharges) -> tuple[float, float, float]:
     """For fresh input, for cache reads and for cache writes."""
     read = price.input if price.cache_read is None else price.cache_read
-    write = price.input if price.cache_write is None else price.cache_write
+    usual_write = price.input * (CACHE_FACTOR if extra.asks_for_cache else 1)
+    write = usual_write if price.cache_write is None else price.cache_write
     if extra.long_cache:
         write = max(write, price.input * LONG_CACHE_FACTOR)
     return price.input, read, write

@@ -11,7 +11,7 @@ import httpx
 from tiercron.core.messages import Hop, Part, Reasoning, Reply, Request, ToolCall, Usage
 from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
 from tiercron.core.redaction import redact
-from tiercron.providers import endings, error_body, markup, usage
+from tiercron.providers import endings, error_body, markup, tool_errors, usage
 from tiercron.providers.bodies import CAPS
 from tiercron.providers.cut_prompts import was_cut
 from tiercron.providers.echoes import RequestWords
@@ -47,6 +47,8 @@ class SentRequest:
     fixes: tuple[ParameterFix, ...]
     context: int | None = None
     """The context length that the server says it used, if it is one that cuts prompts."""
+    switched: bool = False
+    """It went to Responses for the sake of its tools, though its provider is set to chat."""
 
 
 @dataclass(slots=True)
@@ -197,7 +199,7 @@ def _failure(sent: SentRequest, arrival: Arrival, body: Any, now: float, manner:
     error = error_body.parse(status, arrival.headers, body, words, manner)
     outcome, scope, *_ = meaning(error, words)
     cap = CAPS[2] if sent.endpoint.provider.api == "responses" else sent.endpoint.quirks.output_cap
-    return Failure(
+    failure = Failure(
         outcome,
         scope,
         arrival.status,
@@ -206,6 +208,9 @@ def _failure(sent: SentRequest, arrival: Arrival, body: Any, now: float, manner:
         fixes_for(error, outcome, sent.body, cap, sent.fixes) if scope is Scope.REQUEST else (),
         billed=outcome is Outcome.TIMEOUT,
     )
+    if not sent.request.tools:
+        return failure
+    return tool_errors.refined(failure, error, sent.request, sent.body, sent.fixes, sent.switched)
 
 
 def _judge(sent: SentRequest, status: int, reply: WireReply, used: Usage) -> Reply | Failure:
@@ -222,6 +227,10 @@ def _judge(sent: SentRequest, status: int, reply: WireReply, used: Usage) -> Rep
         )
     kept = text if ending == CUT_OFF else ""
     billed = ending[0] is not Outcome.OVERLOADED or reply.begun
+    if sent.request.tools and ending == UNUSABLE:
+        # The model may be of use to every job that has no tools.
+        fixes = (tool_errors.ASK_AGAIN,) if re.search("tool|function_call", finish) else ()
+        return Failure(ending[0], Scope.REQUEST, status, detail=detail, fixes=fixes, billed=True)
     return Failure(*ending, status, detail=detail, billed=billed, text=kept)
 
 
@@ -238,7 +247,7 @@ def _fault(
     detail = f"the answer ended with '{_shown(reply.finish)}'" if ending else ""
     at_cap = used.output_tokens > 0 and used.output_tokens in map(sent.body.get, CAPS)
     # llama.cpp calls even a cut answer completed.
-    if not ending and at_cap and (reply.finish == "completed" or not text.strip()):
+    if not ending and at_cap and (reply.finish == "completed" or reply.calls or not text.strip()):
         ending, detail = CUT_OFF, "the answer ended at the output cap"
     if ending == CUT_OFF and (lowered := [fix.lower for fix in sent.fixes if fix.lower]):
         # The job's own cap was not the one reached, so another model may still do it all.
@@ -249,6 +258,8 @@ def _fault(
     if reply.calls:
         named = all(call.name for call in reply.calls)
         return (None, "") if named else (UNUSABLE, "a tool call has no name")
+    if sent.request.tools and markup.calls_offered_tool(text, sent.request):
+        return UNUSABLE, "the model wrote a tool call as text: its server may not support tools"
     if markup.is_tool_call(text, sent.request):
         return UNUSABLE, "the model wrote a tool call instead of an answer"
     if not text.strip():

@@ -13,6 +13,8 @@ _UNKNOWN_TIER_FACTOR = max(_TIER_FACTORS.values())
 FAST_MODE_FACTOR = 2.0
 # From the price pages of Anthropic (both) and OpenAI (the second).
 _REGION_FACTOR = 1.1
+CACHE_FACTOR = 1.25
+"""A token that is written to a cache costs this many input tokens, where it costs more at all."""
 LONG_CACHE_FACTOR = 2
 """A token that is written to a long-lived cache costs this many input tokens."""
 
@@ -22,6 +24,7 @@ class Surcharges(NamedTuple):
     fast_mode: bool = False
     regional: bool = False
     long_cache: bool = False
+    asks_for_cache: bool = False
 
     @property
     def tier_factor(self) -> float:
@@ -46,6 +49,7 @@ def surcharges(params: Mapping[str, Any], served_tier: str | None = None) -> Sur
         params.get("inference_geo") not in (None, "global"),
         _ttl(params.get("cache_control")) not in (None, "5m")
         or _ttl(params.get("prompt_cache_options")) not in (None, "30m"),
+        bool(params.get("cache_control") or params.get("prompt_cache_key")),
     )
 
 

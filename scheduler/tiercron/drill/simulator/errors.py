@@ -49,9 +49,11 @@ _ERRORS = {
 }
 
 
-def error(got: Received, outcome: Outcome, reset_after: float | None, delay: float) -> Response:
-    status, code, anthropic_type, message = _ERRORS[outcome]
-    message = message.format(model=got.model)
+def error(
+    got: Received, outcome: Outcome, reset_after: float | None, delay: float, message: str = ""
+) -> Response:
+    status, code, anthropic_type, usual = _ERRORS[outcome]
+    message = message or usual.format(model=got.model)
     headers = {}
     if reset_after is not None:
         headers["retry-after"] = str(math.ceil(reset_after))

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import parse_qsl
 
 from tiercron.core.outcomes import Outcome
+from tiercron.core.tokens import likely_tokens
 from tiercron.drill.simulator.conversation import Conversation, read, texts
 
 Api = Literal["chat", "anthropic", "responses"]
@@ -72,6 +73,15 @@ class Received:
         """All the text of the conversation, whatever its format."""
         fields = ("system", "instructions", "messages", "input")
         return "\n".join(text for name in fields for text in texts(self.body.get(name)))
+
+    @property
+    def tokens(self) -> int:
+        """Of the whole prompt."""
+        if not self.body.get("tools"):
+            return likely_tokens(self.text)
+        calls = (call for said in self.conversation.messages for call in said.calls)
+        written = "".join(call.name + call.arguments for call in calls)
+        return likely_tokens(self.text + written + json.dumps(self.body["tools"]))
 
     @property
     def conversation(self) -> Conversation:

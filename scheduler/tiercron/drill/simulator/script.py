@@ -14,9 +14,11 @@ from tiercron.core.messages import Usage
 from tiercron.core.outcomes import Outcome
 from tiercron.core.tokens import likely_tokens
 from tiercron.drill.simulator import answers, errors
+from tiercron.drill.simulator.cache import PromptCache
 from tiercron.drill.simulator.conversation import Script, Turn, turn_of
 from tiercron.drill.simulator.exchange import Notification, Received, Response
 from tiercron.drill.simulator.instances import requested_json
+from tiercron.drill.simulator.refusals import refusal
 from tiercron.drill.simulator.server import Server
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ class Simulator:
     `with Simulator() as sim:` serves on loopback; `transport()` needs no socket. Of the rules that
     match a request, those with `times` go first, oldest first; then the newest fault; then the
     newest answer. With none, the answer is `ANSWER`, or JSON that fits the requested schema.
+    A request with tools that a real provider would refuse gets a 400 in place of any answer.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class Simulator:
         self.messages: list[Notification] = []
         self._port, self._tls, self._clock, self._record = port, tls, clock, record
         self._rules: list[_Rule] = []
+        self._cache = PromptCache()
         self._lock = threading.Lock()
         self._routes: dict[str, Any] = {}
         self._down: set[str] = set()
@@ -243,15 +247,18 @@ class Simulator:
                 self.requests.append(got)
             rules = [rule for rule in self._rules if rule.times != 0 and _matches(rule.where, got)]
             rule = next((rule for rule in rules if rule.times), None)
+            rule = rule or max(reversed(rules), key=lambda rule: rule.fault, default=None)
+            if not (rule and rule.fault) and (why := refusal(got)):
+                got.outcome = Outcome.BAD_REQUEST
+                return errors.error(got, got.outcome, None, 0, why)
             if rule and rule.times:
                 rule.times -= 1
-            rule = rule or max(reversed(rules), key=lambda rule: rule.fault, default=None)
         return rule.respond(got) if rule else self._answer(got, None, None, None)
 
     def _answer(
         self, got: Received, said: str | Turn | None, usage: Usage | None, delay: float | None
     ) -> Response:
-        prompt = likely_tokens(got.text)
+        prompt = got.tokens
         if self.context and prompt > self.context:
             return self._fail(got, Outcome.CONTEXT_TOO_LONG, None, 0)
         said = requested_json(got) or ANSWER if said is None else said
@@ -264,14 +271,14 @@ class Simulator:
             if cap and output > cap:
                 turn, output, ending = turn.cut_to(cap / output), cap, "length"
                 got.outcome = Outcome.TRUNCATED
-            usage = Usage(prompt, output)
+            usage = self._cache.usage(got, prompt, output)
         return answers.answer(got, turn, usage, ending, self.delay if delay is None else delay)
 
     def _fail(
         self, got: Received, outcome: Outcome, reset_after: float | None, delay: float
     ) -> Response:
         got.outcome = outcome
-        prompt = likely_tokens(got.text)
+        prompt = got.tokens
         match outcome:
             case Outcome.OK:
                 return self._answer(got, None, None, delay)

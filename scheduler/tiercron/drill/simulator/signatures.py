@@ -6,6 +6,7 @@ from hashlib import sha256
 from tiercron.drill.simulator.exchange import Received
 
 THOUGHT = "Simulated thought."
+UNSIGNED = "skip_thought_signature_validator"
 NO_REASONING_CONTENT = ("openai", "azure", "gemini", "groq", "mistral")
 """The providers whose chat messages have no such field."""
 

@@ -58,6 +58,16 @@ def build(request: WireRequest) -> Json:
     return body
 
 
+def cache_system_prompt(body: Json) -> None:
+    """Add a breakpoint after the tools and the system prompt, which a job's items share.
+
+    It costs nothing, since the conversation's own breakpoint writes those tokens anyway.
+    """
+    if "cache_control" in body and "system" in body:
+        block = {"type": "text", "text": body["system"], "cache_control": body["cache_control"]}
+        body["system"] = [block]
+
+
 def read(events: Iterable[Json]) -> WireReply:
     reply, pieces = WireReply(), []
     for event in events:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any, assert_never
 
-from tiercron.config.presets import JsonMode
+from tiercron.config.presets import JsonMode, Quirks
 from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, ToolCall, ToolResult
 from tiercron.providers import endings
 from tiercron.providers.formats.parts import (
@@ -22,10 +22,14 @@ from tiercron.providers.formats.parts import (
 _PRODUCED = ("content", "reasoning", "reasoning_content", "reasoning_details", "tool_calls")
 _THOUGHTS = ("reasoning_content", "reasoning")
 _OF_A_CALL = ("id", "name", "extra_content")
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""Gemini's own word for a call that it did not make."""
 
 
 def build(request: WireRequest) -> Json:
     messages = [each for message in request.messages for each in _messages(message)]
+    if request.tools:
+        messages = _with_demands(messages, request.quirks)
     body: Json = {"model": request.model, "messages": messages, **request.params}
     if request.tools:
         body["tools"] = [
@@ -189,6 +193,23 @@ def _messages(message: Message) -> list[Json]:
     for each in reasoning:
         (calls.get(each.call_id, {}) if each.call_id else fields).update(json.loads(each.opaque))
     return [*results, fields]
+
+
+def _with_demands(messages: list[Json], quirks: Quirks) -> list[Json]:
+    """Add what one provider demands of turns that another made, and the others would refuse."""
+    if not (quirks.needs_reasoning or quirks.signs_calls or quirks.answers_results):
+        return messages
+    fitted: list[Json] = []
+    for message in messages:
+        role = message["role"]
+        if quirks.needs_reasoning and role == "assistant":
+            message.setdefault("reasoning_content", " ")
+        if quirks.signs_calls and "tool_calls" in message:
+            message["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+        if quirks.answers_results and role == "user" and fitted and fitted[-1]["role"] == "tool":
+            fitted.append({"role": "assistant", "content": "OK."})
+        fitted.append(message)
+    return fitted
 
 
 def _finish(choice: Json) -> str | None:

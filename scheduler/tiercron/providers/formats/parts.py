@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,11 +67,20 @@ def flagged(result: ToolResult) -> tuple[str | Image, ...]:
     return (FAILED, *result.content) if result.is_error else result.content
 
 
+def _finite(number: str) -> float:
+    """Python reads NaN and 1e999, but cannot send them."""
+    if not math.isfinite(value := float(number)):
+        raise ValueError("not a JSON number")
+    return value
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+
+
 def arguments_of(call: ToolCall) -> Json:
     """An object, whatever the model wrote: servers parse earlier calls, and refuse bad ones."""
     try:
-        parsed = json.loads(call.arguments.strip() or "{}")
-        json.dumps(parsed, allow_nan=False)  # Python reads NaN and 1e999, but cannot send them.
+        parsed = _DECODER.decode(call.arguments.strip() or "{}")
     except (ValueError, RecursionError):
         parsed = None
     return parsed if isinstance(parsed, dict) else {"INVALID_JSON": call.arguments}

@@ -153,15 +153,16 @@ def _whole(response: Json, event: str) -> WireReply:
     items = response.get("output") or ()
     messages = [i for i in items if i.get("type") == "message" and i.get("phase") != "commentary"]
     parts = [part for item in messages for part in item.get("content") or ()]
+    calls = [item for item in items if item.get("type") == "function_call"]
     finish = response.get("status") or event or None
     reason = (response.get("incomplete_details") or {}).get("reason")
     if any(part["type"] == "refusal" for part in parts):
         finish = "refusal"
     elif reason:
         finish = reason if endings.failure_of(reason) else f"incomplete ({reason})"
-    elif event == "incomplete" or any(item.get("status") == "incomplete" for item in messages):
+    elif event == "incomplete" or any(i.get("status") == "incomplete" for i in (*messages, *calls)):
         finish = finish if endings.failure_of(finish) else "incomplete"
-    elif any(item.get("type") == "function_call" for item in items):
+    elif calls:
         finish = "tool_calls" if finish == "completed" else finish
     error = response.get("error")
     return WireReply(
