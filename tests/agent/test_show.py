@@ -1,6 +1,8 @@
 """What the commands show of an agent: its transcript, its steps, and what waits for a person."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
@@ -80,6 +82,7 @@ def test_a_run_reads_as_a_transcript(home, sim):
     assert text.count("All is well.") == 1 and "Outcome" not in text and "Line 3 " not in text
     whole = here(home, "show", 1, "--step", "turn/2/tool/1-read_file")
     in_order(whole, '{"path": "long.md"}', "Line 499 of many.")
+    assert here(home, "show", 1, "--step", "turn/2/tool/1") == whole
 
     first, second, third, last = shown(home)["transcript"]["turns"]
     assert (first["text"], first["cost_usd"], last["text"]) == (
@@ -135,6 +138,21 @@ def test_25_turns_stay_short_and_a_run_begun_anew_counts_only_its_own(home, sim)
     sim.agent(["Done."], usage=Usage(900, 100))
     here(home, "retry", 1, "--fresh")
     assert [turn["cost_usd"] for turn in shown(home)["transcript"]["turns"]] == [0.01]
+
+
+def test_a_run_that_stops_shows_how_far_it_came(home, sim):
+    def model(seen):
+        sim.fail("content_policy")
+        return read("short.md")
+
+    home.job(tools=TOOLS)
+    sim.agent(model)
+    here(home, "run", "job")
+    in_order(here(home, "show", 1), "| Buy milk.", "Turn 2 (failed, ", "  ! a/m A1 content_policy")
+    assert "Buy milk." in here(home, "show", 1, "--step", "turn/2", "--request")
+    with closing(sqlite3.connect(home.root / "state/tiercron.db")) as db, db:
+        db.execute("UPDATE steps SET version = 99 WHERE key = 'turn/1'")
+    in_order(here(home, "show", 1), "the conversation cannot be read", "Run 1 of job", "turn/2")
 
 
 def test_text_cannot_pass_for_the_commands_own(home, sim, desk):

@@ -21,7 +21,9 @@ def compare_jobs(as_json: bool) -> None:
     talks = read_if_any(catalog.home, lambda conn: {n: mean_turns(conn, n) for n in agents}) or {}
     now, rows = system_clock(), []
     for name, job in sorted(catalog.jobs.items()):
-        usage, turns = talks.get(name) or (None if job.tools else measured.get(name), None)
+        usage, turns = (
+            (talks.get(name) or (None, None)) if job.tools else (measured.get(name), None)
+        )
         if job.prompt:
             rows.append(forecast(catalog.home.settings, job, usage, now, items.get(name), turns))
     if as_json:

@@ -156,6 +156,11 @@ def _named(database: Database, record: RunDetails, key: str) -> Step:
     for each in (key, f"{key}/{OUTPUT}") if key.isprintable() else ():
         if step := database.read(run_details.step_named, record.run.id, each):
             return step
+    # A call may be named without its tool.
+    if calls := [
+        k for k in by_key if re.fullmatch(rf"{re.escape(key)}-[\w-]+", k) and TURNS in key
+    ]:
+        return by_key[calls[0]]
     known = [*by_key, *(step.key for step in record.item_steps[:1])]
     raise UsageError(f"run {record.run.id} has no step {key!r}{suggest(key, known)}")
 
