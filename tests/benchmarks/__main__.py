@@ -16,6 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.benchmarks import (
+    agents,
     bulk,
     commands,
     features,
@@ -43,6 +44,7 @@ _PARTS = {
         ),
         *(growth.scale, growth.edit, growth.idle, growth.soak),
         *(bulk.items, bulk.many_items),
+        *(agents.agents, agents.long_agents),
         upgrade.upgrade,
         *(features.prompts, features.children, features.streams, features.tls),
         *(features.deliveries, features.inputs),
@@ -58,7 +60,7 @@ def _describe():
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     cores = len(os.sched_getaffinity(0))
     ours = (f"{name} {version(name)}" for name in ("tiercron", "httpx", "apscheduler"))
-    theirs = " ".join(PINS[name] for name in ("peer", "curator", "hermes"))
+    theirs = " ".join(PINS[name] for name in ("peer", "curator", "langgraph", "hermes"))
     rows = [
         ("hardware", f"{next(names, platform.machine())}, {cores} cores, {memory:.0f} GiB"),
         ("load before the run", f"{os.getloadavg()[0]:.1f}"),

@@ -10,6 +10,10 @@ SIDES = Path(__file__).with_name("sides")
 PINS = {
     "peer": "litellm==1.115.1 apscheduler==3.11.4",
     "curator": "bespokelabs-curator==0.1.31",
+    "langgraph": (
+        "langgraph==1.3.6 langgraph-checkpoint-sqlite==3.2.0 langchain-openai==1.8.11 "
+        "openai[aiohttp]==3.77.0"
+    ),
     "hermes": "hermes-agent==0.19.0",
     "profiler": "py-spy",
 }

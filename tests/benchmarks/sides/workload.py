@@ -2,7 +2,9 @@
 
 import asyncio
 import csv
+import sqlite3
 import time
+from contextlib import closing
 
 KEYS = {f"KEY_{n}": f"fake-bench-{n}-0123456789" for n in (1, 2, 3)}
 MODEL = "bench-model"
@@ -47,3 +49,25 @@ def write_tickets(path, count, first=0):
         for number in range(first, first + count):
             body = f"Since Monday the export of report {number} stops halfway. Please have a look."
             writer.writerow([f"T-{number}", f"Export {number} does not finish", body])
+
+
+def write_notes(folder, count, size):
+    """The files that an agent reads, one in each turn."""
+    folder.mkdir(exist_ok=True)
+    for number in range(count):
+        lines = (
+            f"Note {number}, entry {n}: the backup ended without an error.\n"
+            for n in range(size // 40)
+        )
+        (folder / f"{number}.txt").write_text("".join(lines)[:size])
+
+
+def agent_prompt(number):
+    return f"Read the notes about service {number}, and say what needs attention."
+
+
+def database_bytes(path):
+    """With what is still in its log."""
+    with closing(sqlite3.connect(path, timeout=30)) as db:
+        pages, size = (db.execute(f"PRAGMA page_{of}").fetchone()[0] for of in ("count", "size"))
+    return pages * size
