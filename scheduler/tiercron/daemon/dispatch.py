@@ -41,7 +41,7 @@ class Dispatcher:
         self.active: set[asyncio.Task[None]] = set()
         self._parked = 0
         self._loop: asyncio.Task[None] | None = None
-        self._woken, self._stopping = asyncio.Event(), False
+        self._woken = asyncio.Event()
         self._review_wanted = True
         self._next_wake: float | None = None
         self._some_behind_others = False
@@ -73,7 +73,7 @@ class Dispatcher:
 
     async def stop(self) -> None:
         """Claim no more runs. A claim that is under way gets a moment to start its runs."""
-        self._stopping = True
+        self._runtime.stopping = True
         self._woken.set()
         if self._loop:
             await asyncio.wait([self._loop], timeout=_LAST_CLAIM_WAIT)
@@ -90,7 +90,7 @@ class Dispatcher:
             await asyncio.gather(*left, return_exceptions=True)
 
     async def _dispatch(self) -> None:
-        while not self._stopping:
+        while not self._runtime.stopping:
             self._woken.clear()
             if self._review_wanted or self._until_next_wake() <= 0:
                 # On SQLite the two share a transaction.
@@ -120,7 +120,7 @@ class Dispatcher:
     async def _start_released_runs(self) -> None:
         runtime, room = self._runtime, self._room
         self._backlog = room <= 0
-        if self._backlog or self._stopping or self._lease_is_ending:
+        if self._backlog or self._runtime.stopping or self._lease_is_ending:
             return
         if (ids := await self._queue.take(room)) is None:
             return

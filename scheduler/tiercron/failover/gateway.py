@@ -87,7 +87,7 @@ class Gateway:
         if not sensitive_reason:
             if not call.chain:
                 raise Failed("there is no model to call; set `model` in tiercron.yaml")
-            caller.clean = call.request if call.request.conversation else None
+            caller.clean = call.request if call.request.conversation else caller.clean
             return call.chain
         settings = self.home.settings
         if caller.only_model and not settings.is_local(settings.hop(caller.only_model)):

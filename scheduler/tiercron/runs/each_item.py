@@ -137,7 +137,10 @@ class EachItem:
         await run.saved()
         about = self._row.id, self._digest, self._delivered, listed.dropped
         await store.read(self._tally.restore, *about)
-        if not run.caller.trial and not self._delivered:
+        # What an agent found or did about an item in an earlier run is no answer for this one,
+        # unless the item is to be done only once.
+        reuses = self._remembers or not run.job.tools
+        if reuses and not run.caller.trial and not self._delivered:
             self._unused = await store.read(unused_answers, self._row, self._name, self._question)
         if self._remembers and (
             bad := await store.read(items.failed_before, run.job.name, self._name)
@@ -208,6 +211,11 @@ class EachItem:
             tally.add_answer(number, result, sensitive)
             self._waits[apart] = 0
         except ClaimLost:
+            raise
+        except asyncio.CancelledError:
+            if acting := part.unfinished_action:
+                late = Failed(f"the deadline came during its step `{acting}`")
+                tally.add_fault(number, fault_of(late))
             raise
         except NotNow as error:
             self._waits[apart] += not error.waits_for
@@ -283,6 +291,7 @@ class EachItem:
         run.output = tally.models() | {"text": output.decode()}
         del output
         run.notes += sorted(tally.notes)
+        run.notices += sorted(tally.notices.difference(run.notices))
         if tally.troubled:
             some = f"{tally.troubled:,} of {len(listed):,} items"
             run.notices.append(f"a tool call did not work for {some} ({tally.first_trouble})")

@@ -65,6 +65,7 @@ class Tally:
         self.earlier: defaultdict[int, dict[str, Step | NewStep]] = defaultdict(dict)
         """The stored steps of the items that are not finished."""
         self.notes: set[str] = set()
+        self.notices: set[str] = set()
         self.troubled, self.first_trouble = 0, ""
         """The items whose agent had a tool call that did not work."""
         self._models = Counter[str]()
@@ -75,6 +76,7 @@ class Tally:
         self.ok += 1
         self._models[result["model"]] += 1
         self.notes.update(result.get("notes", ()))
+        self.notices.update(result.get("notices", ()))
         if troubles := result.get("troubles"):
             self.troubled += 1
             self.first_trouble = self.first_trouble or f"item {number}: {troubles[0]}"
@@ -104,6 +106,9 @@ class Tally:
         for step in steps.of_items(conn, run_id):
             _, place, key = step.key.split("/", 2)
             if (number := int(place)) >= len(self.texts) or number in dropped:
+                continue
+            if self.texts[number] is not None:  # An agent's turns come after its output.
+                self.earlier.pop(number, None)
                 continue
             stands = key == OUTPUT and (step.digest == digest or number in delivered)
             result = blobs.unpack(conn, json.loads(step.result)) if stands else {}

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import datetime
@@ -23,7 +23,7 @@ from tiercron.runs.item_lists import RunItems
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
 from tiercron.runs.steps import StepNotes, Steps, digest_of
-from tiercron.store import marks, steps
+from tiercron.store import confirmations, marks, steps
 from tiercron.store.blobs import Document
 from tiercron.store.runtime import Runtime
 from tiercron.store.steps import NewStep
@@ -90,11 +90,20 @@ class JobRun(Steps):
         """Closed when this start of the run ends."""
         self.unconfirmed: set[str] = set()
         """The tool calls that it waits for a person to decide on, by their steps' whole keys."""
+        self.denied: Container[str] = ()
+        """Likewise, those that a person has refused."""
+        self.acted_on: str | None = None
+        """See `steps.acted_on`."""
 
-    async def load(self) -> None:
-        await super().load()
-        if self.row and self.row.has_steps and self.job.prompt is not None:
-            self.has_acted = await self.runtime.store.read(steps.has_acted, self.row.id)
+    async def recall_actions(self) -> None:
+        """Find out what an agent has done in this run so far, and what it must not do."""
+        if self.row and self.stored and self.job.prompt is not None:
+            await self.saved()
+            run_id = self.row.id
+            self.acted_on, self.denied = await self.runtime.store.read(
+                lambda conn: (steps.acted_on(conn, run_id), confirmations.denied(conn, run_id))
+            )
+            self.has_acted = self.acted_on is not None
 
     def for_item(
         self, number: int, key: str, value: Any, stored: dict[str, Step | NewStep]

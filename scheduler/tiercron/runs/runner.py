@@ -46,6 +46,7 @@ class Skipped(Failed):
 async def live(run: JobRun, force: bool) -> Delivery:
     """A run, from the top. After a wait or a crash, its finished steps answer from the store."""
     job = run.job
+    await run.recall_actions()
     if run.prepared.reads:
         await inputs.read(run)
         # A run that has waited as planned got past `when` before, perhaps with `--force`.
@@ -60,7 +61,7 @@ async def live(run: JobRun, force: bool) -> Delivery:
     try:
         run.output = await output(run, digest)
     except Failed as error:
-        if job.prompt is None or job.is_agent or not run.items.lists:
+        if job.prompt is None or job.is_agent or run.has_acted or not run.items.lists:
             raise
         from tiercron.runs.refused_items import output_without_them
 
@@ -73,7 +74,7 @@ async def live(run: JobRun, force: bool) -> Delivery:
 
 
 def _maker_of_output(run: JobRun) -> MakeOutput:
-    if run.job.is_agent:
+    if run.job.is_agent or run.has_acted:  # An edit may have taken all its tools away.
         from tiercron.runs.agent.agent import Agent
 
         return Agent(run).output

@@ -51,7 +51,7 @@ class Steps:
         self.prefix = ""
         """What the store has before each of these steps' keys."""
         self.has_acted = False
-        """An agent had begun an action before this start. What that rested on is not read again."""
+        """An agent has begun an action in an earlier try. What that rested on is not read again."""
         self._results: dict[str, Document] = {}
         self._packer = Packer()
         self._count = self._inputs_weight = 0

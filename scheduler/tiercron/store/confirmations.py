@@ -30,10 +30,18 @@ def decision(conn: Connection, call: NewConfirmation) -> bool | None:
     its = confirmations.c.run_id == call.run_id, confirmations.c.key == call.key
     known = conn.execute(select(confirmations).where(*its)).first()
     if known and known.digest == call.digest:
+        if call.sensitive and not known.sensitive:  # It may not have been shown yet.
+            conn.execute(update(confirmations).where(*its).values(sensitive=True))
         approved: bool | None = known.approved
         return approved
     upsert(conn, confirmations, [asdict(call) | {"asked_at": None, "approved": None}])
     return None
+
+
+def denied(conn: Connection, run_id: int) -> set[str]:
+    """The keys of the calls that a person has refused."""
+    its = confirmations.c.run_id == run_id, confirmations.c.approved.is_(False)
+    return set(conn.scalars(select(confirmations.c.key).where(*its)))
 
 
 def to_ask(conn: Connection, run_id: int, keys: Collection[str], now: float) -> list[Confirmation]:

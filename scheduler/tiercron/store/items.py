@@ -131,28 +131,36 @@ def record(
         values = []
         for failure in failures:
             state = earlier.get(failure.key)
-            if state and state.status == ItemStatus.DONE:
+            held = state and state.recipe == _ACTED
+            if state and (state.status == ItemStatus.DONE or (held and state.run_id != run_id)):
                 continue
             tries = state.tries if state and state.recipe == recipe else 0
             tries += failure.counts and not (state and state.run_id == run_id and tries)
             tries = MOST_TRIES if failure.for_good else tries
             about = {"key": failure.key, "status": failure.status.value, "reason": failure.reason}
-            held = state and state.recipe == _ACTED
             values.append(row | about | (_HELD if held else {"tries": tries, "recipe": recipe}))
         upsert(conn, items, values)
 
 
 def hold(
     conn: Connection, job: str, keys: Mapping[str, Sequence[str]], run_id: int, now: float
-) -> None:
-    """Set aside items, by input, for which a run's agent is about to act."""
+) -> ItemState | None:
+    """Set aside items, by input, for which a run's agent is about to act.
+
+    If another run has done one of them or holds it, this returns that item and holds none.
+    """
+    chunked = [(name, some) for name, its_keys in keys.items() for some in chunks(its_keys)]
+    taken = select(items).where(_DONE | (items.c.recipe == _ACTED), items.c.run_id != run_id)
+    for name, some in chunked:
+        query = taken.where(*_of(job, name), items.c.key.in_(some)).limit(1)
+        if found := rows(ItemState, conn.execute(query)):
+            return found[0]
     why = f"run {run_id} acted on it, and has not finished it"
     row = _HELD | {"job": job, "status": ItemStatus.FAILED.value, "reason": why}
-    for name, its_keys in keys.items():
-        done = done_by_others(conn, job, name, its_keys, run_id)
+    for name, some in chunked:
         about = row | {"input": name, "run_id": run_id, "at": now}
-        for some in chunks([key for key in its_keys if key not in done]):
-            upsert(conn, items, [about | {"key": key} for key in some])
+        upsert(conn, items, [about | {"key": key} for key in some])
+    return None
 
 
 def note_missing(

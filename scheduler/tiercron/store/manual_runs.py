@@ -110,11 +110,15 @@ def retry(
     if _may_have_acted(run, job) and not fresh:
         fix = "`--fresh` starts its conversation anew, and may repeat an action"
         raise UsageError(f"run {run_id} no longer knows what its agent has done; {fix}")
+    acted = steps.has_acted(conn, run_id)
+    if not (fresh or acted) and (other := _acted_in_its_place(conn, run, job)):
+        fix = f"`tiercron retry {other.id}` goes on from there"
+        raise UsageError(f"the agent of run {other.id} has acted for the same slot; {fix}")
     confirmations.forget_ended(conn)
     steps.mark_unknown(conn, run_id)
     stored = steps.of_run(conn, run_id)
     # A run that had nothing to do would only find the same in its stored inputs.
-    again = fresh or found_nothing(run)
+    again = fresh or (found_nothing(run) and not acted)
     kept = {step.key for step in stored if (_given(run, step) if again else _reusable(step))}
     steps.drop(conn, run_id, [step.key for step in stored if step.key not in kept])
     values = _claimed(owner, job, now) | dict.fromkeys(["finished_at", "reason", "waiting_since"])
@@ -127,6 +131,18 @@ def _may_have_acted(run: Run, job: Job) -> bool:
     """For an agent's run whose steps are no longer kept."""
     ran = run.started_at is not None and not (run.trial or found_nothing(run))
     return bool(ran and not run.has_steps and job.tools and job.tools.may_act)
+
+
+def _last_to_act(conn: Connection, among: Sequence[Run], job: Job) -> Run | None:
+    acted = (run for run in among if _may_have_acted(run, job) or steps.has_acted(conn, run.id))
+    return max(acted, key=lambda run: run.started_at or 0, default=None)
+
+
+def _acted_in_its_place(conn: Connection, run: Run, job: Job) -> Run | None:
+    its = runs.c.job == run.job, runs.c.slot == run.slot, OF_A_SLOT, REAL
+    found = rows(Run, conn.execute(select(*SUMMARY).where(*its)))
+    others = [other for other in found if other.id != run.id]
+    return _last_to_act(conn, others, job) if len(others) < len(found) else None
 
 
 def _replaced_by(conn: Connection, run: Run) -> Run | None:
@@ -230,6 +246,10 @@ def backfill(conn: Connection, job: Job, owner: str, now: float, slot: float) ->
     if busy_run := next((run for run in earlier if run.finished_at is None), None):
         where = "in another process" if busy_run.owner else "for the daemon"
         raise LeftAlone(busy_run, f"is still {busy_run.status} {where}")
+    if acted := _last_to_act(conn, earlier, job):
+        # In a copy, each of the two runs could go on without knowing what the other had done.
+        _leave_if_interrupted(conn, acted, job)
+        return retry(conn, acted.id, job, owner, now)
     if earlier:
         _leave_if_interrupted(conn, max(earlier, key=lambda run: run.started_at or 0), job)
     if own := next((run for run in earlier if run.trigger == Trigger.BACKFILL), None):

@@ -31,6 +31,8 @@ class Runtime:
 
     A daemon then starts another run in its place. Outside a daemon it does nothing.
     """
+    stopping: bool = False
+    """The daemon is about to stop, and gives its runs a short time to end."""
     closing: AsyncExitStack = field(default_factory=AsyncExitStack)
     """Closed when the process stops its work, while the store is still open."""
     _shared: dict[object, Any] = field(default_factory=dict)

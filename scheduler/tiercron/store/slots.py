@@ -9,10 +9,20 @@ from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from tiercron.config.job import CommandInput, Job
 from tiercron.config.schedule import Slots
-from tiercron.core.outcomes import WITH_OUTPUT, Status, StepKind, StepStatus, Trigger
+from tiercron.core.outcomes import TURNS, WITH_OUTPUT, Status, StepKind, StepStatus, Trigger
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, close_runs, new_run
 from tiercron.store.sql import bump, chunks, rows, upsert
-from tiercron.store.tables import JobState, Run, cooldowns, incidents, jobs, outbox, runs, steps
+from tiercron.store.tables import (
+    JobState,
+    Run,
+    attempts,
+    cooldowns,
+    incidents,
+    jobs,
+    outbox,
+    runs,
+    steps,
+)
 
 OVERLAP = "the previous run was not finished"
 PAUSED = "the job is paused"
@@ -20,6 +30,10 @@ REMOVED = "the job was removed"
 SUPERSEDED = "superseded by the next slot while waiting"
 _GRACE = 30  # A checkout or a sync takes a file away for a moment.
 LONGEST_ABSENCE = 6 * 3600
+# Such an agent would begin anew, and could repeat an action.
+_FORGOT_ITS_TURNS = ~runs.c.has_steps & exists().where(
+    attempts.c.run_id == runs.c.id, attempts.c.step.contains(TURNS)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +82,7 @@ def sync_jobs(
     for names in chunks(back):
         its = runs.c.job.in_(names), runs.c.reason == REMOVED, runs.c.deadline > now
         again = {"status": Status.QUEUED, "reason": None, "finished_at": None, "wake_at": now}
-        conn.execute(update(runs).where(*its).values(again))
+        conn.execute(update(runs).where(*its, ~_FORGOT_ITS_TURNS).values(again))
     left = [name for name, state in known.items() if not state.removed_at and gone(name)]
     upsert(conn, jobs, [{"name": name, "removed_at": now} for name in left])
     return accounted

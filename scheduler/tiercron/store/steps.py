@@ -25,6 +25,7 @@ from sqlalchemy import (
 from tiercron.core.outcomes import (
     ACTION,
     ITEM_STEPS,
+    OPENING,
     TURNS,
     CallOutcome,
     Status,
@@ -145,10 +146,24 @@ def _is_progress(step: NewStep) -> bool:
     return answers and step.key.startswith((ITEM_STEPS, TURNS))
 
 
+_AN_ACTION = select(steps.c.key).where(
+    steps.c.run_id == bindparam("run"),
+    steps.c.digest == ACTION,
+    steps.c.status != StepStatus.WAITING,
+)
+
+
 def has_acted(conn: Connection, run_id: int) -> bool:
     """Whether the run's agent has begun a tool call that is not read-only."""
-    begun = steps.c.run_id == run_id, steps.c.digest == ACTION, steps.c.status != StepStatus.WAITING
-    return bool(conn.scalar(select(exists().where(*begun))))
+    return acted_on(conn, run_id) is not None
+
+
+def acted_on(conn: Connection, run_id: int) -> str | None:
+    """None if it has not acted. Else the digest of its `for_each` list, or "" without one."""
+    if (key := conn.scalar(_AN_ACTION.limit(1), {"run": run_id})) is None:
+        return None
+    its = steps.c.run_id == run_id, steps.c.key == key.partition(TURNS)[0] + OPENING
+    return (conn.scalar(select(steps.c.digest).where(*its)) or "").partition(":")[2]
 
 
 def mark_unknown(conn: Connection, run_id: int) -> None:

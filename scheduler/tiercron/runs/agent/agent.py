@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tiercron.core.errors import Failed
 from tiercron.core.messages import Hop, Message, Request
 from tiercron.core.outcomes import ACTION, OPENING, OUTPUT, TURNS, CallOutcome, StepKind
 from tiercron.runs import prompt
@@ -14,6 +15,7 @@ from tiercron.runs.agent.calls import Calls, tool_of
 from tiercron.runs.agent.conversation import Conversation
 from tiercron.runs.agent.delegate import DELEGATE, Delegate
 from tiercron.runs.agent.opening import Opening, system_message
+from tiercron.runs.agent.remarks import keeping_remarks, recall_remarks
 from tiercron.runs.agent.toolbox import Toolbox
 from tiercron.runs.expectations import answer_check
 from tiercron.runs.job_run import JobRun
@@ -38,6 +40,7 @@ class Agent:
     """For one start of a run. Its items share the tools, and each has its own conversation."""
 
     def __init__(self, run: JobRun) -> None:
+        _require_what_it_acted_on(run)
         delegates = run.job.tools and run.job.tools.delegate
         self.toolbox = Toolbox(run, {DELEGATE: Delegate(self._delegate)} if delegates else {})
         self._hooks: Hooks | None = None
@@ -47,10 +50,9 @@ class Agent:
             self._hooks = hooks.Hooks(run)
 
     async def output(self, run: JobRun, digest: str) -> Document:
-        result = await run.step(
-            OUTPUT, StepKind.MODEL, partial(self._converse, run, digest), digest=digest
-        )
-        run.notes += (note for note in result["notes"] if note not in run.notes)
+        converse = keeping_remarks(run, partial(self._converse, run, digest))
+        result = await run.step(OUTPUT, StepKind.MODEL, converse, digest=digest)
+        recall_remarks(run, result)
         if not run.item:
             run.notices += result["troubles"]
         return result
@@ -79,15 +81,18 @@ class Agent:
         if self._hooks and (more := await self._hooks.before_conversation(run, asked, hop)):
             parts = (*opening.prompt.parts, await run.vetted(more, "a hook's context"))
             opening = replace(opening, prompt=Message("user", parts))
-        return opening.document() | {"notes": notes}
+        run.notes += notes
+        return opening.document()
 
     async def _converse(self, run: JobRun, digest: str, _: StepNotes) -> Document:
         check, old = answer_check(run), run.stored.get(OPENING)
         edited = old is not None and old.digest != digest
         if edited and not run.has_acted:
             await run.forget([key for key in run.stored if key.startswith(TURNS)])
-        begun = await run.step(OPENING, StepKind.INPUT, partial(self._begin, run), digest=digest)
+        begin = keeping_remarks(run, partial(self._begin, run))
+        begun = await run.step(OPENING, StepKind.INPUT, begin, digest=digest)
         run.inherit_mark(OPENING)
+        recall_remarks(run, begun)
         opening = Opening.of(begun)
         conversation = self._conversation(run, opening, run.plan.usual.chain)
         turn = await conversation.answer(check)
@@ -95,13 +100,13 @@ class Agent:
         if self._hooks:
             about = _text(opening.prompt), conversation.messages, text, turn.hop
             text = await run.vetted(await self._hooks.after_conversation(run, *about), "the output")
-        notes = [*begun["notes"], *(run.notes if run.item else ())]
+        if edited and run.has_acted:
+            run.notes.append(_EDITED)
         return {
             "text": text,
             "model": str(turn.hop),
             "passed": list(conversation.passed),
             "unknown_ending": turn.result["unknown_ending"],
-            "notes": notes + [_EDITED] * (edited and run.has_acted),
             "troubles": _troubles(run),
         }
 
@@ -122,6 +127,16 @@ class Agent:
 
         opening = Opening.of(await run.step(under + OPENING, StepKind.INPUT, begin, digest=""))
         return (await self._conversation(run, opening, chain, under).answer()).text
+
+
+def _require_what_it_acted_on(run: JobRun) -> None:
+    """Steps go by the items' numbers, so under another list they would be another item's."""
+    listed = run.items.lists.get(run.job.for_each or "")
+    if run.acted_on not in (None, "" if listed is None else listed.digest()):
+        again = (
+            f"`tiercron retry {run.caller.run_id} --fresh` starts anew, and may repeat an action"
+        )
+        raise Failed(f"`for_each` was edited after the run had acted; undo that edit, or {again}")
 
 
 def _text(message: Message) -> str:

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 from tiercron.core.clock import span
 from tiercron.core.errors import Failed, NotNow
 from tiercron.core.messages import ToolCall
-from tiercron.core.outcomes import ACTION, CallOutcome, StepKind, StepStatus, call_key
+from tiercron.core.outcomes import ACTION, CallOutcome, ItemStatus, StepKind, StepStatus, call_key
 from tiercron.runs import inputs
 from tiercron.runs.agent.delegate import DELEGATE
 from tiercron.runs.agent.permission import Permit, Refusal, permit, would_leak
+from tiercron.runs.agent.remarks import keeping_remarks, recall_remarks
 from tiercron.runs.agent.toolbox import FILES, Toolbox
+from tiercron.runs.agent.turns import wait_if_stopping
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.sources import Read
 from tiercron.runs.steps import StepNotes, stored_failure
@@ -69,7 +71,10 @@ class Calls:
                 await self._make(key, call, judged[key])
             else:
                 run.inherit_mark(key)
-        return [await run.result(key) for key in keys]
+        results = [await run.result(key) for key in keys]
+        for result in results:
+            recall_remarks(run, result)
+        return results
 
     def _is_cut_short(self, key: str) -> bool:
         return self._run.stored[key].status in (StepStatus.STARTED, StepStatus.FAILED)
@@ -85,13 +90,14 @@ class Calls:
                 how = f"`tiercron approve {run.row.id}` or `tiercron deny {run.row.id}`"
                 why = f"a person has not agreed to its call of {call.name} ({how})"
                 raise NotNow(why, run.row.deadline, waits_for="confirm")
+            wait_if_stopping(run)
             if effect is Effect.ACTS and not self._holds_items:
-                self._holds_items = True
                 await _hold_items(run)
+                self._holds_items = True
         await run.ensure(
             key,
             StepKind.TOOL,
-            partial(self._work, verdict),
+            keeping_remarks(run, partial(self._work, verdict)),
             digest="" if effect is Effect.READS else ACTION,
             repeatable=effect is not Effect.ACTS,
         )
@@ -119,7 +125,11 @@ class Calls:
             except Failed as error:  # The call has been made, so it must end with a result.
                 output = ToolOutput(f"The call was made, but its result is withheld: {error}")
         output = replace(output, text=await run.vetted(output.text, where))
-        return _document(output, outcome)
+        result = _document(output, outcome)
+        if verdict.tool.source == DELEGATE:
+            its = (step for key, step in run.stored.items() if key.startswith(f"{use.key}/"))
+            result["acted"] = any(step.digest == ACTION for step in its)
+        return result
 
 
 async def _hold_items(run: JobRun) -> None:
@@ -132,8 +142,14 @@ async def _hold_items(run: JobRun) -> None:
         keys = {job.for_each: [lists[job.for_each][run.item_number].key]}
     else:
         keys = {} if run.item else {each.input: list(each.done) for each in run.items.outcomes}
-    if keys and run.row:
-        await run.runtime.store.write(items.hold, job.name, keys, run.row.id, run.runtime.clock())
+    if not (keys and run.row):
+        return
+    now = run.runtime.clock()
+    if taken := await run.runtime.store.write(items.hold, job.name, keys, run.row.id, now):
+        what = "this item" if run.item else "one of its items"
+        if taken.status == ItemStatus.DONE:  # The next start leaves it out.
+            raise NotNow(f"run {taken.run_id} has done {what} meanwhile", now)
+        raise Failed(f"run {taken.run_id} has acted on {what} already, so this run did not")
 
 
 def _document(output: ToolOutput, outcome: CallOutcome) -> Document:

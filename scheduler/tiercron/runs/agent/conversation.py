@@ -3,8 +3,8 @@
 from collections import deque
 
 from tiercron.core.errors import Failed, NotNow
-from tiercron.core.messages import Hop, Message, Request, ToolResult
-from tiercron.core.outcomes import ACTION, TURNS
+from tiercron.core.messages import Hop, Image, Message, Request, ToolResult
+from tiercron.core.outcomes import TURNS, StepKind
 from tiercron.failover.call import Call, Check, TooLong, Unfit
 from tiercron.routing.side_tasks import blind
 from tiercron.runs.agent import results, summary
@@ -12,7 +12,8 @@ from tiercron.runs.agent.calls import Calls, tool_of
 from tiercron.runs.agent.opening import Opening
 from tiercron.runs.agent.turns import Turn, require_a_turn, take_turn
 from tiercron.runs.job_run import JobRun
-from tiercron.runs.steps import digest_of
+from tiercron.runs.steps import ClaimLost, StepNotes, digest_of
+from tiercron.store.blobs import Document
 
 _MOST_SUMMARIES = 3
 """Before one turn."""
@@ -72,7 +73,10 @@ class Conversation:
             about = self._opening, self.messages, self._actions, self._chain[0]
             self.messages = await summary.shortened(run, summary_key, *about)
         # A provider's cache belongs to the model and the key, so both are kept while they work.
-        self._chain, self._key = tuple(dict.fromkeys((turn.hop, *self._chain))), turn.result["key"]
+        # A hop that an edit has taken out of the route gets no more. A local one may be outside it.
+        if turn.hop in self._whole_chain or run.caller.sensitive_reason:
+            self._chain = tuple(dict.fromkeys((turn.hop, *self._chain)))
+        self._key = turn.result["key"] if self._chain[0] == turn.hop else None
         self.passed |= dict.fromkeys(turn.result["passed"])
         return turn
 
@@ -94,9 +98,8 @@ class Conversation:
         parts, seen = [], []
         for key, call, result in zip(keys, calls, made, strict=True):
             parts.append(await self._for_its_model(key, results.as_part(call.id, key, result)))
-            seen.append((call.name, call.arguments, result))
-            if run.stored[key].digest == ACTION:
-                self._actions.append(summary.action_line(call, result["outcome"]))
+            seen.append((call.name, call.arguments, result["text"], result.get("images")))
+            self._actions += summary.action_lines(call, run.stored[key].digest, result)
         for latest, item in *((self._last_calls, each) for each in seen), (self._last_turns, seen):
             latest.append(item)
             if new and latest.count(item) == _IN_A_ROW:
@@ -109,18 +112,18 @@ class Conversation:
         run, message = self._run, Message("user", (result,))
         if not (images := list(message.images())):
             return result
-        if not blind(run.runtime.home.settings, self._chain[0]):
+        if not run.is_done(f"{key}/seen") and not blind(run.runtime.home.settings, self._chain[0]):
             self._has_images = True
             return result
-        words = {}
-        for number, image in enumerate(images, 1):
-            try:
-                words[image] = await run.side_tasks.describe(image, f"{key}/{number}")
-            except NotNow:
-                raise
-            except Failed:
-                words[image] = "[An image, which no model here can see.]"
-        (described,) = message.with_images_as(words).parts
+
+        async def describe(_: StepNotes) -> Document:
+            return {
+                "words": [await _words(run, it, f"{key}/{n}") for n, it in enumerate(images, 1)]
+            }
+
+        # A step of its own, so that a resumed conversation has the same words, also for a failure.
+        seen = await run.step(f"{key}/seen", StepKind.MODEL, describe, digest="")
+        (described,) = message.with_images_as(dict(zip(images, seen["words"], strict=True))).parts
         assert isinstance(described, ToolResult)
         return described
 
@@ -128,10 +131,19 @@ class Conversation:
         """Each hop gets one repair, as with any answer that does not fit."""
         self._repaired.append(turn.hop)
         if (tries := self._repaired.count(turn.hop)) > 1:
-            self._chain, self._key = self._chain[1:], None
+            self._chain, self._key = tuple(hop for hop in self._chain if hop != turn.hop), None
             self.passed[f"{turn.hop}: {unfit.reason}"] = None
         if not self._chain or tries > 2:
             if new:
                 raise Failed(f"{turn.hop}: {unfit.reason}, even after a repair", output=turn.text)
             self._chain, self._repaired = self._whole_chain, []
         self.messages.append(Message("user", (unfit.repair,)))
+
+
+async def _words(run: JobRun, image: Image, key: str) -> str:
+    try:
+        return await run.side_tasks.describe(image, key)
+    except (NotNow, ClaimLost):
+        raise
+    except Failed:
+        return "[An image, which no model here can see.]"

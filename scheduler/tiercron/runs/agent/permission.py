@@ -48,7 +48,9 @@ async def permit(
         return Refusal(CallOutcome.ERROR, f"The arguments do not fit the tool's schema.\n{faults}")
     job, acts = run.job, tool.offered.effect is not Effect.READS
     granted = Permit(tool, ToolUse(call.name, arguments, call.id, key, run))
-    confirm = call.name in job.confirm
+    confirm = call.name in job.confirm or run.prefix + key in run.denied
+    if "\\" in call.arguments:  # The turn was scanned as the model spelt it.
+        await _inspect(granted.use)
     if run.caller.trial and acts:
         return _IN_A_TRIAL
     if refusal := await would_leak(granted):
@@ -73,12 +75,16 @@ _IN_A_TRIAL = Refusal(
 async def would_leak(granted: Permit) -> Refusal | None:
     if not granted.tool.offered.leaves:
         return None
-    run, arguments = granted.use.run, granted.use.arguments
-    await run.gateway.inspect(run.caller, flatten(arguments), run.job.agent, "a tool's arguments")
-    if not run.caller.sensitive_reason:
+    await _inspect(granted.use)
+    if not granted.use.run.caller.sensitive_reason:
         return None
     why = "The conversation holds sensitive text, so this tool, which sends text away, is closed."
     return Refusal(CallOutcome.REFUSED, why)
+
+
+async def _inspect(use: ToolUse) -> None:
+    run, text = use.run, flatten(use.arguments)
+    await run.gateway.inspect(run.caller, text, run.job.agent, "a tool's arguments")
 
 
 async def _objection(hooks: "Hooks", use: ToolUse) -> Document:

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from tiercron.core.message_forms import message_from_json, message_to_json
 from tiercron.core.messages import Message, ToolCall
-from tiercron.core.outcomes import ACTION, ITEM_STEPS, OPENING, TURNS, StepStatus, call_key
+from tiercron.core.outcomes import ITEM_STEPS, OPENING, TURNS, StepStatus, call_key
 from tiercron.runs.agent import results, summary
 from tiercron.runs.agent.opening import Opening
 from tiercron.store import run_details, steps
@@ -67,7 +67,6 @@ class _Conversation:
             for number, call in enumerate(_calls(said), 1):
                 result, digest = self._needed(its := call_key(key, number, call.name, offered))
                 parts.append(results.as_part(call.id, its, result))
-                if digest == ACTION:
-                    actions.append(summary.action_line(call, result["outcome"]))
+                actions += summary.action_lines(call, digest, result)
             messages += said, Message("user", tuple(parts) or (_REPAIR,))
         return {"tools": begun["tools"], "messages": list(map(message_to_json, messages))}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tiercron.core.message_forms import describe
 from tiercron.core.messages import Hop, Message, Reasoning, ToolCall
-from tiercron.core.outcomes import StepKind
+from tiercron.core.outcomes import ACTION, StepKind
 from tiercron.core.tokens import likely_tokens
 from tiercron.llm.blocks import labelled
 from tiercron.runs.agent.opening import Opening
@@ -42,8 +42,10 @@ async def shortened(
     return going_on(opening, summary, actions)
 
 
-def action_line(call: ToolCall, outcome: str) -> str:
-    return f"{call.name} {call.arguments[:300]}: {outcome}"
+def action_lines(call: ToolCall, digest: str | None, result: Document) -> list[str]:
+    """A line for a call that was not read-only, or whose delegate made such a call."""
+    acted = digest == ACTION or result.get("acted")
+    return [f"{call.name} {call.arguments[:300]}: {result['outcome']}"] if acted else []
 
 
 def going_on(opening: Opening, summary: str, actions: Sequence[str]) -> list[Message]:

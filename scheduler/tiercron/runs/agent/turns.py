@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import assert_never
 
-from tiercron.core.errors import Failed
+from tiercron.core.errors import Failed, NotNow
 from tiercron.core.message_forms import message_from_json, message_to_json
 from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, ToolCall, ToolResult
 from tiercron.core.outcomes import TURNS
@@ -38,6 +38,12 @@ def require_a_turn(run: JobRun) -> None:
         raise Failed(f"the agent had not finished after `max_turns` ({most}); {fix}")
 
 
+def wait_if_stopping(run: JobRun) -> None:
+    """A daemon that stops would cut a conversation short in the middle of a turn or an action."""
+    if run.runtime.stopping and run.is_done(f"{TURNS}1"):
+        raise NotNow("its daemon was stopped", run.runtime.clock())
+
+
 async def take_turn(run: JobRun, key: str, call: Call) -> Turn:
     async def ask(send: Send) -> Document:
         answer = await send(call)
@@ -52,6 +58,7 @@ async def take_turn(run: JobRun, key: str, call: Call) -> Turn:
 
     if not run.is_done(key):
         require_a_turn(run)
+        wait_if_stopping(run)
     result = await run.model_step(key, "", ask)
     provider, _, model = result["model"].partition("/")
     return Turn(message_from_json(result["message"]), Hop(provider, model), result)
