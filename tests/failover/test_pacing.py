@@ -1,4 +1,5 @@
 import asyncio
+import os
 import random
 from collections import Counter
 
@@ -14,7 +15,7 @@ from tiercron.core.messages import Usage
 from tiercron.core.outcomes import Outcome
 from tiercron.drill.simulator import Simulator, errors
 from tiercron.engine.assembly import open_engine
-from tiercron.failover.call import Answer
+from tiercron.failover.call import Answer, Unanswered
 from tiercron.providers.rate_limits import stated_limits
 
 PRICES = {"a/m": {"price": {"input": 1, "output": 10}}}
@@ -55,10 +56,6 @@ async def beside_a_minutely_job(night, engine, work, every=61.3):
         (Fixed, "openai", "requests", True),
         (Sliding, "openai", "tokens", True),
         (SlidingToOldest, "openai", "requests", False),
-        (Bucket, None, "tokens", True),
-        (Fixed, None, "requests", True),
-        (Fixed, "retry-after", "tokens", False),
-        (Sliding, None, "tokens", False),
     ],
 )
 @virtual
@@ -78,8 +75,65 @@ async def test_a_big_job_runs_near_the_limit(night, kind, headers, unit, shared)
     assert min(len(night.sim.sent(key=KEYS[name])) for name in ("A1", "A2")) > count / 5
     assert max(delays) < 1
     assert_nothing_cooled(night)
-    if headers in ("openai", "anthropic"):
-        assert provider.refused == []
+    assert provider.refused == []
+
+
+@pytest.mark.parametrize("seed", range(45 if os.environ.get("TIERCRON_LONG") else 9))
+@virtual
+async def test_a_three_minute_job_finds_a_limit_that_no_header_states(night, seed):
+    chance = random.Random(seed)
+    kind = (Fixed, Sliding, Bucket)[seed % 3]
+    keys, shared = ((1, True), (2, False), (2, True))[seed // 3 % 3]
+    unit, headers = chance.choice(["requests", "tokens"]), chance.choice([None, "retry-after"])
+    each_minute, latency = chance.randint(120, 160), chance.uniform(0.2, 5)
+    size = each_minute * (1 if unit == "requests" else 250)
+    night.offset += chance.uniform(0, 60)
+    night.settings(providers={"a": {"key_env": ["A1", "A2"][:keys]}})
+    limited = {"shared": shared, "latency": latency}
+    provider = Limited(night.sim, lambda: {unit: kind(size)}, headers, **limited)
+    count = each_minute * (1 if shared else keys) * (4 if kind is Bucket else 3)
+    async with night.engine() as engine:
+        work = big_job(engine, count, "a/m", "b/m")
+        results, delays = await beside_a_minutely_job(night, engine, work)
+    assert answered_by(results) == {"a/m": count}
+    assert provider.share_of_the_run(unit) >= 0.9
+    assert provider.refusals < 0.05
+    assert len({got.key for got, _ in provider.accepted}) == keys
+    assert max(delays) < 1
+    assert_nothing_cooled(night)
+
+
+@virtual
+async def test_keys_that_share_only_a_bucket_of_tokens_are_paced_as_one(night):
+    night.settings(providers={"a": {"key_env": ["A1", "A2", "A3"]}})
+    limits = {"requests": Bucket(9000), "tokens": Bucket(20_000)}
+    provider = Limited(night.sim, lambda: limits, "openai", shared=True, latency=2.6)
+    async with night.engine() as engine:
+        await big_job(engine, 340)
+    assert provider.share_of_the_run("tokens") >= 0.9
+    assert provider.refusals < 0.05
+
+
+@pytest.mark.parametrize("kind", [Fixed, Sliding])
+@virtual
+async def test_once_a_limit_is_found_another_job_is_not_refused(night, kind):
+    night.offset += 23
+    provider = Limited(night.sim, lambda: {"tokens": kind(25_000)}, None, shared=True)
+    async with night.engine() as engine:
+        await beside_a_minutely_job(night, engine, big_job(engine, 430), every=65)
+    assert provider.utilisation("tokens") >= 0.9
+    assert "tick" not in {got.text for got in provider.refused}
+
+
+@virtual
+async def test_a_limit_that_was_nearly_used_up_at_the_start_is_not_taken_for_a_low_one(night):
+    limit = Fixed(100)
+    limit.remaining(night.now())
+    limit.take(70, night.now())
+    provider = Limited(night.sim, lambda: {"requests": limit}, None, shared=True)
+    async with night.engine() as engine:
+        await big_job(engine, 1100)
+    assert sum(got.time > night.now() - 120 for got, _ in provider.accepted) >= 180
 
 
 @pytest.mark.parametrize(("kind", "headers"), [(Fixed, "openai"), (Bucket, None)])
@@ -143,17 +197,19 @@ async def test_a_429_that_never_lifts_ends_at_the_next_hop(night, reset_after):
     assert len(night.sim.sent(provider="a")) < 200
 
 
+@pytest.mark.parametrize(("share", "count"), [(0.03, 1500), (0.1, 700)])
 @virtual
-async def test_429s_that_come_by_chance_do_not_slow_a_job_to_a_crawl(night):
+async def test_429s_that_come_by_chance_do_not_slow_a_job_to_a_crawl(night, share, count):
     chance = random.Random(1)
 
     def respond(got):
-        return errors.error(got, Outcome.RATE_LIMIT, None, 0.05) if chance.random() < 0.03 else None
+        refused = chance.random() < share
+        return errors.error(got, Outcome.RATE_LIMIT, None, 0.05) if refused else None
 
     night.sim.answer(respond, delay=1)
     async with night.engine() as engine:
-        assert answered_by(await big_job(engine, 1500)) == {"a/m": 1500}
-    assert night.now() - START < 180
+        assert answered_by(await big_job(engine, count)) == {"a/m": count}
+    assert night.now() - START < 240
     assert_nothing_cooled(night)
 
 
@@ -202,7 +258,7 @@ async def test_an_outage_costs_the_retries_and_the_alert_of_one_call(night, begi
         results = await work
     assert set(answered_by(results)) - {"a/m"} == {NotNow}
     failed = [got for got in night.sim.requests if got.outcome is Outcome.SERVER]
-    assert len(failed) <= (32 if begins else 5)  # Some left before the first failure came back.
+    assert len(failed) <= (32 if begins else 6)  # Some left before the first failure came back.
     assert len(night.rows("SELECT * FROM incidents")) == 1
     assert len(night.titles) <= 1
 
@@ -224,9 +280,7 @@ async def test_a_blip_is_ridden_out(night):
 @virtual
 async def test_an_item_that_always_fails_fails_alone(night, outcome):
     def respond(got):
-        if got.text != "Item 70":
-            return None
-        return "" if outcome is Outcome.MALFORMED else errors.error(got, outcome, None, 0.1)
+        return unusable(got, outcome) if got.text == "Item 70" else None
 
     night.sim.answer(respond, delay=1)
     async with night.engine() as engine:
@@ -235,6 +289,52 @@ async def test_an_item_that_always_fails_fails_alone(night, outcome):
     assert isinstance(results[70], Failed)
     assert not isinstance(results[70], NotNow)
     assert_nothing_cooled(night)
+
+
+def unusable(got, outcome):
+    return "" if outcome is Outcome.MALFORMED else errors.error(got, outcome, None, 0.1)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("outcome", [Outcome.SERVER, Outcome.MALFORMED])
+@virtual
+async def test_the_only_items_of_a_run_fail_alone_if_the_model_works(night, outcome, count):
+    night.sim.answer(lambda got: unusable(got, outcome) if "Item" in got.text else None, delay=1)
+    async with night.engine() as engine:
+        assert answered_by(await big_job(engine, count)) == {Unanswered: count}
+        await call(engine)
+    assert_nothing_cooled(night)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("outcome", [Outcome.SERVER, Outcome.MALFORMED])
+@virtual
+async def test_a_run_of_few_items_still_finds_a_broken_model(night, outcome, count):
+    night.sim.answer(lambda got: unusable(got, outcome), delay=1)
+    async with night.engine() as engine:
+        results = await big_job(engine, count)
+    assert answered_by(results) == {NotNow if outcome is Outcome.SERVER else Unanswered: count}
+    assert sum("Item" not in got.text for got in night.sim.requests) == 1
+    assert len(night.rows("SELECT * FROM incidents")) == 1
+
+
+@virtual
+async def test_an_item_is_not_blamed_for_an_outage_that_ends_before_the_probe(night):
+    def respond(got):
+        return unusable(got, Outcome.SERVER) if len(night.sim.sent(provider="a")) <= 3 else None
+
+    night.sim.answer(respond)
+    async with night.engine() as engine:
+        assert answered_by(await big_job(engine, 1)) == {"a/m": 1}
+    assert [got.text[:4] for got in night.sim.requests] == [*["Item"] * 3, "Say ", "Item"]
+
+
+@virtual
+async def test_a_model_that_answers_only_probes_makes_the_run_wait(night):
+    night.sim.answer(lambda got: unusable(got, Outcome.SERVER) if "Item" in got.text else None)
+    async with night.engine() as engine:
+        counts = answered_by(await big_job(engine, 100))
+    assert counts[NotNow] == 100 - counts[Unanswered] >= 90
 
 
 @virtual

@@ -139,6 +139,12 @@ class Limited:
         used = sum(costs[unit] for got, costs in self.accepted if start <= got.time < end)
         return used / (windows * sum(limit.size for limit in limits))
 
+    def share_of_the_run(self, unit):
+        """What was accepted, over the limit's rate times the time from the first to the last."""
+        rate = sum(account[unit].size / account[unit].window for account in self.accounts.values())
+        seconds = self.accepted[-1][0].time - self.accepted[0][0].time
+        return sum(costs[unit] for _, costs in self.accepted) / (rate * seconds)
+
     @property
     def refusals(self):
         return len(self.refused) / (len(self.refused) + len(self.accepted))

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 from tiercron.config.fields import Budget
 from tiercron.core.errors import Blocked, Failed, NotNow
-from tiercron.core.messages import Hop, Part, Request, Usage
+from tiercron.core.messages import Hop, Message, Part, Request, Usage
 from tiercron.core.outcomes import Outcome, ParameterFix
 from tiercron.failover.allowance import Allowance
 
 DEFAULT_TIMEOUT = 600
+PROBE = Request((Message("user", ("Say OK.",)),), {"max_tokens": 16})
+"""The smallest request that shows whether a key and a model work."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,9 @@ from typing import TypeVar
 from tiercron.alerts.tracker import IncidentTracker
 from tiercron.config.home import Home
 from tiercron.core.errors import Blocked, Failed, NotNow, UsageError
-from tiercron.core.messages import Hop, Message, Reply, Request
+from tiercron.core.messages import Hop, Reply, Request
 from tiercron.core.outcomes import Failure, Outcome
-from tiercron.failover.call import Answer, Call, Caller, NoLocalModel, TooLongForNow
+from tiercron.failover.call import PROBE, Answer, Call, Caller, NoLocalModel, TooLongForNow
 from tiercron.failover.hop_call import CallIncidents, HopCall
 from tiercron.failover.hop_failures import HopFailure, chain_error
 from tiercron.failover.logins import Logins
@@ -30,7 +30,6 @@ _ENDINGS: dict[type[Failed], str] = {
     TooLongForNow: "waiting",
     Blocked: "blocked",
 }
-_PROBE = Request((Message("user", ("Say OK.",)),), {"max_tokens": 16})
 
 
 class Gateway:
@@ -145,7 +144,7 @@ class Gateway:
 
         It is a trial, so it raises no incident. Raises Blocked if a budget forbids it.
         """
-        caller, call = Caller(trial=True), Call(_PROBE, (search.hop,), timeout, task="doctor")
+        caller, call = Caller(trial=True), Call(PROBE, (search.hop,), timeout, task="doctor")
         sender = Sender(self._runtime, self._client, caller, call, self._budget_queue)
         incidents = CallIncidents(self._tracker, caller)
         result = await HopCall(self.pools, self.logins, sender, incidents, search).attempt()

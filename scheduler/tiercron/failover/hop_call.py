@@ -12,7 +12,7 @@ from tiercron.core.errors import Blocked, Failed
 from tiercron.core.messages import Message, Reply, ToolCall
 from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
 from tiercron.failover import hop_failures, incident_texts, policy
-from tiercron.failover.call import DEFAULT_TIMEOUT, Caller, Unfit
+from tiercron.failover.call import DEFAULT_TIMEOUT, PROBE, Call, Caller, Unfit
 from tiercron.failover.hop_failures import HopFailure, describe
 from tiercron.failover.keys import Key
 from tiercron.failover.logins import Logins
@@ -25,6 +25,7 @@ from tiercron.store.incidents import IncidentEvent
 
 _MOST_FIXES = 6
 _LONGEST_BACKOFF = 60
+_PROBE_TIMEOUT = 60
 _INTERRUPTED = Failure(
     Outcome.INTERRUPTED, Scope.REQUEST, detail="the run ended first", billed=True
 )
@@ -89,6 +90,10 @@ class HopCall:
                     await asyncio.sleep(pause)
                 result = await self.attempt()
                 attempt.retry_state.set_result(self._outage_to_retry(result))
+            if self._paced and await self._paced.clears_model(result, self._model_answers):
+                if isinstance(result, HopFailure):
+                    return replace(result, event=None)
+                result = await self.attempt()  # An outage may have ended just now.
         except OverBudget as error:
             return HopFailure(str(error), cause=self._incidents.report(error.event))
         except Blocked as error:
@@ -157,6 +162,17 @@ class HopCall:
             fault = pools.keyring.fault(provider)
             sender.record_unsent(self._hop, Failure(Outcome.NO_KEY, Scope.PROVIDER, detail=fault))
         return no_key
+
+    async def _model_answers(self, key: Key) -> bool:
+        """Send a tiny request, which counts against the budgets of this call."""
+        call = Call(PROBE, (self._hop,), _PROBE_TIMEOUT, task="probe")
+        sender = replace(self._sender, call=call)
+        search = KeySearch(self._settings, self._provider, self._hop, only=key)
+        probe = HopCall(self._pools, self._logins, sender, self._incidents, search)
+        try:
+            return isinstance(await probe.attempt(), Reply)
+        except Blocked:
+            return False
 
     def _outage_to_retry(self, result: Reply | HopFailure | Failure) -> Failure | None:
         if not isinstance(result, Failure) or self._pools.had_outage(self._search):

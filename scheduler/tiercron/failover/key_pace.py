@@ -1,10 +1,10 @@
 """When the next bulk request may go out with one key to one model. Pure."""
 
-from dataclasses import dataclass
+from math import inf
 
 from tiercron.core.messages import Reply
 from tiercron.core.outcomes import Failure, Outcome
-from tiercron.failover.learned_rate import LearnedRate
+from tiercron.failover.learned_rate import Booking, LearnedRate
 from tiercron.failover.stated_limit import Load, StatedLimit
 
 LONGEST_WAIT = 150
@@ -12,31 +12,25 @@ LONGEST_WAIT = 150
 _FIRST_REPLY_WAIT = 2
 _CATCH_UP = 0.05
 """How far requests may fall behind their spacing and still make it up, since timers run late."""
-_FIRST_BURST, _ANSWERS_PER_BURST, _CAUTIOUS_GAP = 4, 25, 0.02
+_FIRST_BURST, _ANSWERS_PER_BURST = 4, 25
+_FIRST_RATE, _RATE_PER_REQUEST = 8, 0.2
+"""Requests a second while no limit is known, and how much each request adds to that."""
 _NEW_WEIGHT = 0.1
-
-
-@dataclass(frozen=True, slots=True)
-class Booking:
-    """A request that counts against a key's limits."""
-
-    at: float
-    size: int
-    """Its input tokens, as estimated here."""
-    number: int
-    size_so_far: int
-    """Of all the key's requests, up to and including this one."""
 
 
 class KeyPace:
     def __init__(self, now: float) -> None:
         self.in_flight = 0
-        self.learned = LearnedRate(now)
+        self.learned = LearnedRate()
         self.limits: dict[str, StatedLimit] = {}
         self.shared = False
-        """Its requests alone cannot explain how much of its limit is used."""
+        """Its own requests cannot explain how much of its limit is used."""
         self._last = self._read = Booking(0, 0, 0, 0)
         """The latest request, and the latest whose reply stated limits."""
+        self._stated_since = inf
+        """When a reply first stated limits."""
+        self._surprised_at = -inf
+        """When a request was last refused although the stated limits had room for it."""
         self._first_at, self._spaced_from, self._answers = now, 0.0, 0
         self._tokens_per_size, self._output, self._cap = 1.0, 0.0, 0
 
@@ -53,17 +47,20 @@ class KeyPace:
     def ready_at(self, size: int, now: float) -> float | None:
         """When a request of this size may go. None: not before a reply has come."""
         learned, idle = self.learned, not self.in_flight
-        if self.refused:
-            if not idle:
-                return None
-            return 0 if self.stuck(now) else learned.paused_until
+        if self.stuck(now):
+            return 0 if idle else None
+        if self.refused and not (self._answers or idle):
+            return None
+        if learned.paused:
+            return learned.paused_until
+        cautious = self._last.at + 1 / (_FIRST_RATE + _RATE_PER_REQUEST * self._last.number)
         if not (self._answers or idle):
-            at = max(self._first_at + _FIRST_REPLY_WAIT, self._last.at + _CAUTIOUS_GAP)
+            at = max(self._first_at + _FIRST_REPLY_WAIT, cautious)
         elif self.in_flight > _FIRST_BURST + self._answers / _ANSWERS_PER_BURST and not any(
             limit.paces_requests for limit in self.limits.values()
         ):
             # With no limit stated, a refusal must get back before many more requests have left.
-            at = self._last.at + _CAUTIOUS_GAP
+            at = cautious
         else:
             at = 0
         if self.limits:
@@ -73,15 +70,16 @@ class KeyPace:
                 if (room_at := limit.room_at(load, unseen, idle=idle)) is None:
                     return None
                 at = max(at, room_at)
-        return max(at, self._spaced_from + self._gap(self._last.size))
+        return max(at, self._spaced_from + self._gap())
 
     def book(self, size: int, now: float) -> Booking:
         last = self._last
         if not last.number:
             self._first_at = now
-        self._spaced_from = max(self._spaced_from + self._gap(last.size), now - _CATCH_UP)
+        self._spaced_from = max(self._spaced_from + self._gap(), now - _CATCH_UP)
         self._last = Booking(now, size, last.number + 1, last.size_so_far + size)
         self.in_flight += 1
+        self.learned.sent(self._last)
         return self._last
 
     def learn(self, booking: Booking, cap: int, result: Reply | Failure, now: float) -> None:
@@ -97,11 +95,15 @@ class KeyPace:
             self._read_limits(booking, result, now)
         if isinstance(result, Reply) or usage.total_tokens:
             self._answers += 1
-            self.learned.accepted(booking.at)
+            self.learned.accepted(booking)
         elif refused:
             load = self._load(1, booking.size)
             explained = any(limit.has_no_room_for(load) for limit in self.limits.values())
-            self.learned.refused(booking.at, now, result.reset_after, explained=explained)
+            if explained and booking.at > max(self._stated_since, self._surprised_at):
+                # The headers had shown room. If that misleads twice, something else takes it.
+                self.shared |= self._surprised_at > -inf
+                self._surprised_at = now
+            self.learned.refused(booking, now, result.reset_after, explained=explained)
 
     def has_limits_of(self, other: "KeyPace") -> bool:
         def sizes(pace: KeyPace) -> dict[str, float]:
@@ -111,7 +113,7 @@ class KeyPace:
 
     def _read_limits(self, booking: Booking, result: Reply | Failure, now: float) -> None:
         self._read, load, known = booking, self._load(1, booking.size), self.limits
-        self.limits = {}
+        self.limits, self._stated_since = {}, min(self._stated_since, now)
         for reading in result.limits:
             if limit := known.get(reading.name):
                 limit.update(reading, load, booking.at, now)
@@ -126,9 +128,9 @@ class KeyPace:
         tokens = size * self._tokens_per_size
         return Load(requests, tokens, requests * self._output, requests * self._cap)
 
-    def _gap(self, size: int) -> float:
-        gap = self.learned.gap()
+    def _gap(self) -> float:
+        gap = self.learned.gap(self._last)
         if self.limits:
-            load = self._load(1, size)
+            load = self._load(1, self._last.size)
             return max(gap, *(limit.gap(load) for limit in self.limits.values()))
         return gap

@@ -1,6 +1,7 @@
 """What pacing means for one call at one hop, whether the call is bulk or runs beside a bulk job."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from math import inf
 
@@ -11,6 +12,7 @@ from tiercron.core.tokens import most_tokens
 from tiercron.failover import policy
 from tiercron.failover.hop_failures import HopFailure, describe
 from tiercron.failover.key_pace import LONGEST_WAIT
+from tiercron.failover.keys import Key
 from tiercron.failover.pacing import Pacer, Permit
 from tiercron.failover.pools import AcquiredKey, KeySearch, Pools
 from tiercron.failover.sender import Sender
@@ -31,7 +33,7 @@ class PacedCall:
         self._refusal: Failure | None = None
         self._refusals, self._first_refused_at = 0, 0.0
         self._first_failed_at = inf
-        self._stuck = False
+        self._stuck = self._model_cleared = False
 
     async def wait(self) -> HopFailure | None:
         """Wait until the request may go, or say why that would take too long."""
@@ -110,9 +112,32 @@ class PacedCall:
 
     def fails_alone(self, failure: Failure) -> bool:
         """Whether the model answers other items, so that this failure says nothing about it."""
+        if self._model_cleared and failure.outcome in (Outcome.SERVER, Outcome.MALFORMED):
+            return True
         if policy.is_outage(failure) and self.pacer.answered_at < self._first_failed_at:
             return False
         return self._bulk and self.pacer.mostly_answers()
+
+    async def clears_model(
+        self, result: Reply | HopFailure | Failure, answers: Callable[[Key], Awaitable[bool]]
+    ) -> bool:
+        """Whether a probe shows that the model works, when this item is about to blame it.
+
+        In a run of few items, and at the end of any run, no other answer can show that.
+        """
+        if isinstance(result, Failure):
+            blames_model = result.outcome is Outcome.SERVER and not self.fails_alone(result)
+        elif isinstance(result, HopFailure):
+            blames_model = result.outcome is Outcome.MALFORMED and result.event is not None
+        else:
+            return False
+        if self._bulk and blames_model:
+            async with self.pacer.probing:
+                keys = self._pools.usable(self._search)
+                if keys and self.pacer.may_probe():
+                    self._model_cleared = await answers(keys[0])
+                    self.pacer.probed(answered=self._model_cleared)
+        return self._model_cleared
 
     async def _wait_after(self, refusal: Failure) -> HopFailure | None:
         """The bulk job has used up the limit, so this call goes first when the limit lifts."""

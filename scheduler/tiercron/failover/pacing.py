@@ -11,8 +11,9 @@ from tiercron.core.clock import Clock
 from tiercron.core.messages import Hop, Reply
 from tiercron.core.outcomes import Failure, Outcome, Scope
 from tiercron.failover import policy
-from tiercron.failover.key_pace import LONGEST_WAIT, Booking, KeyPace
+from tiercron.failover.key_pace import LONGEST_WAIT, KeyPace
 from tiercron.failover.keys import Key
+from tiercron.failover.learned_rate import Booking
 
 _FORGET_AFTER = 300
 """Seconds without a bulk request, after which what was learned may no longer hold."""
@@ -20,6 +21,8 @@ _LOOK_AGAIN = 5
 """A key may be added, or come back from a cooldown, while a request waits."""
 _HEAD_START = 0.25
 _FEW_FAILURES = 2
+_MOST_PROBES = 10
+"""If more items in a row fail, the model is at fault even though it answers a probe."""
 
 
 @dataclass(slots=True)
@@ -47,11 +50,13 @@ class Pacer:
         """Failures of the provider in a row. Requests that were out together count as one."""
         self._paces: dict[Key, KeyPace] = {}
         self._turns: dict[Key, int] = {}
-        self._in_flight = self._booked = self._setbacks = 0
+        self._in_flight = self._booked = self._setbacks = self._probes = 0
         self._failed_at = self._held_until = 0.0
-        self._next_probe = 0.0
+        self._next_retry = 0.0
         """Refused keys may share one limit, so they take turns to ask whether it has lifted."""
+        self._refusal_takes = 0.0
         self._queue, self._changed = asyncio.Lock(), asyncio.Event()
+        self.probing = asyncio.Lock()
 
     def active(self) -> bool:
         in_use = self._in_flight > 0 or self._queue.locked()
@@ -79,6 +84,9 @@ class Pacer:
     def book(self, key: Key, size: int) -> Permit:
         now = self._clock()
         pace = self._pace(key, now)
+        if pace.learned.paused:
+            # An answer may take long. A request that is not refused soon has been accepted.
+            self._next_retry = now + 2 * self._refusal_takes + _HEAD_START
         self._in_flight += 1
         self._turns[key] = self._booked = self._booked + 1
         return Permit(key, pace, pace.book(size, now), self._setbacks)
@@ -90,10 +98,7 @@ class Pacer:
 
     def report(self, permit: Permit, cap: int, result: Reply | Failure, rules: Retry) -> None:
         now, pace = self._clock(), permit.pace
-        was_refused = pace.refused
         pace.learn(permit.booking, cap, result, now)
-        if was_refused and not pace.refused:
-            self._next_probe = 0
         if pace.shared and self._paces[permit.key] is pace:
             # Keys of one account share its limits, so they are paced as one.
             same = (other for other in self._paces.values() if other.has_limits_of(pace))
@@ -101,7 +106,7 @@ class Pacer:
         if isinstance(result, Reply):
             self.answered_at = max(self.answered_at, permit.booking.at)
             if permit.booking.at >= self._failed_at:
-                self._failures = 0
+                self._failures = self._probes = 0
             # Requests from before an outage go on being answered for a while after it begins.
             if self.failed_rounds and self.mostly_answers():
                 self.failed_rounds, self._held_until = 0, 0
@@ -109,8 +114,12 @@ class Pacer:
         self._failures += result.scope is Scope.PROVIDER
         if result.outcome is Outcome.RATE_LIMIT:
             self._setbacks += 1
-            if result.reset_after is None and not pace.stuck(now):
-                self._next_probe = pace.learned.paused_until
+            self._refusal_takes = now - permit.booking.at
+            if result.reset_after is None and pace.learned.asked_again(permit.booking):
+                # The other paused keys may share this limit, so they are spared the refusal.
+                for other in self._paces.values():
+                    if other is not pace and other.learned.paused:
+                        other.learned.still_refused(permit.booking.at, now, None, explained=False)
         elif policy.is_outage(result) and (
             not self.failed_rounds or permit.booking.at >= self._failed_at
         ):
@@ -125,6 +134,16 @@ class Pacer:
         """Whether the latest failures are few enough to be the fault of their items."""
         return self.answered_at > -inf and self._failures <= _FEW_FAILURES
 
+    def may_probe(self) -> bool:
+        return self._probes < _MOST_PROBES
+
+    def probed(self, *, answered: bool) -> None:
+        """One that fails is the last until an item is answered or the model cools."""
+        self._probes = self._probes + 1 if answered else _MOST_PROBES
+        if answered:
+            self.failed_rounds, self._held_until = 0, 0
+            self._changed.set()
+
     def release(self, permit: Permit) -> None:
         permit.pace.in_flight -= 1
         self._in_flight -= 1
@@ -132,7 +151,7 @@ class Pacer:
 
     def model_cooled(self) -> None:
         """The cooldown now holds requests back. The first one after it goes alone."""
-        self.failed_rounds, self._held_until = 1, 0
+        self.failed_rounds, self._held_until, self._probes = 1, 0, 0
         self._changed.set()
 
     def make_way(self, keys: Sequence[Key]) -> tuple[Key, float]:
@@ -154,7 +173,8 @@ class Pacer:
             for key in keys:
                 pace = self._pace(key, now)
                 if (at := pace.ready_at(size, now)) is not None:
-                    at = max(at, self._next_probe) if pace.refused else at
+                    if pace.refused and not pace.stuck(now):
+                        at = max(at, self._next_retry)
                     rank = max(at, now, self._held_until), self._turns.get(key, 0)
                     if rank < best:
                         best, chosen = rank, key

@@ -32,7 +32,7 @@ class StatedLimit:
     """The latest reading of one limit, and what the readings have shown of how it works."""
 
     def __init__(self, reading: RateLimit, load: Load, sent_at: float, now: float) -> None:
-        self.first_used = reading.size - reading.remaining
+        self.first_used, self._first_at = reading.size - reading.remaining, sent_at
         self._counts_cap: bool | None = None
         if load.cap <= self.first_used <= 1.5 * (load.input + load.cap):
             self._counts_cap = True
@@ -50,6 +50,9 @@ class StatedLimit:
         earliest, latest = self._window_end
         if now > earliest - _RESET_ROUNDING:
             self._window_end = sent_at + self._reset, now + self._reset
+            # A fixed window that has only just begun is not used up.
+            just_begun = earliest > 0 and self._reset > 0.9 * _MINUTE and now < latest + _MINUTE
+            self._refills |= just_begun and reading.remaining < 0.2 * reading.size
         elif sent_at + self._reset > latest + _RESET_ROUNDING:
             self._refills = True  # The end of a fixed window does not move.
 
@@ -80,8 +83,11 @@ class StatedLimit:
         if self._refills and short < used:
             if self._reset > _LONG_WINDOW:
                 short = max(short, kept)
-            elif remaining < kept / 2:  # It has come back more slowly than was reckoned.
-                short = max(short, used / 4)
+            elif remaining < kept / 2:
+                # It comes back more slowly than was reckoned. A sliding window frees nothing
+                # before the first request has left it.
+                before_first = 1 - (self._sent_at - self._first_at) / max(self._reset, 1)
+                short = max(short, used * min(max(before_first, 1 / 20), 1 / 4))
             return self._sent_at + self._reset * short / used
         # A sliding window frees only a part at its reset, so one request goes to find out.
         return self._read_at + self._reset if idle else None
