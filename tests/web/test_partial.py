@@ -5,7 +5,8 @@ import pytest
 from tests.cli.test_items import triage
 from tests.routing.test_privacy import CARD
 from tests.web.boards import BREAKFAST, open_board
-from tiercron.store import dashboard, runs
+from tiercron.store import runs
+from tiercron.store.dashboard import timeline
 from tiercron.store.sql import upsert
 from tiercron.store.tables import jobs
 
@@ -21,7 +22,7 @@ from tiercron.store.tables import jobs
 )
 async def test_a_partial_run_is_not_well(board, statuses, headline):
     for hour, status in enumerate(statuses):
-        run = board.run("repo-digest", BREAKFAST - (5 - hour) * dashboard.HOUR, status)
+        run = board.run("repo-digest", BREAKFAST - (5 - hour) * timeline.HOUR, status)
         if status != "failed":
             board.write(upsert, jobs, [{"name": "repo-digest", "last_ok": run}])
     html = await board.html("/")

@@ -20,7 +20,8 @@ from tiercron.core.redaction import printable
 from tiercron.daemon.service import Daemon
 from tiercron.web import access, hooks, render
 from tiercron.web.metrics import Metrics
-from tiercron.web.pages import Pages
+from tiercron.web.pages import costs, incidents, job, jobs, overview, pools, run
+from tiercron.web.pages.context import Context
 
 _HEADERS = [
     (
@@ -33,30 +34,29 @@ _HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
-_View = Callable[[Request], Response]
+_View = Callable[[Context, Request], Response]
 
 
 class App:
     def __init__(self, daemon: Daemon, web: Web) -> None:
         self._daemon, self._web = daemon, web
-        self._pages, self._metrics = Pages(daemon), Metrics(daemon)
+        self._context, self._metrics = Context(daemon), Metrics(daemon)
         self._hooks = hooks.Hooks(daemon)
         # One thread: however many ask, the daemon shares the interpreter with one page at most,
         # and `/healthz` does not queue behind them.
         self._worker = ThreadPoolExecutor(1, "tiercron-pages")
         self._worker.submit(self._metrics.begin)
-        pages = self._pages
         views: dict[str, _View] = {
-            "/": pages.overview,
-            "/jobs": pages.jobs,
-            "/jobs/{name}": pages.job,
-            "/runs/{id}": pages.run,
-            "/pools": pages.pools,
-            "/incidents": pages.incidents,
-            "/costs": pages.costs,
+            "/": overview.show,
+            "/jobs": jobs.show,
+            "/jobs/{name}": job.show,
+            "/runs/{id}": run.show,
+            "/pools": pools.show,
+            "/incidents": incidents.show,
+            "/costs": costs.show,
             "/metrics": self._scrape,
-            "/style.css": lambda _: render.asset("style.css", "text/css"),
-            "/icon.svg": lambda _: render.asset("icon.svg", "image/svg+xml"),
+            "/style.css": lambda *_: render.asset("style.css", "text/css"),
+            "/icon.svg": lambda *_: render.asset("icon.svg", "image/svg+xml"),
         }
         routes = [Route(path, partial(self._show, view)) for path, view in views.items()]
         rest = Route("/{path:path}", partial(self._show, _nowhere))
@@ -101,7 +101,7 @@ class App:
         lines = ["unhealthy", *(faults if self._admits(request) else ())]
         return PlainTextResponse(printable("\n".join(lines)).encode(errors="replace") + b"\n", 503)
 
-    def _scrape(self, _: Request) -> Response:
+    def _scrape(self, *_: object) -> Response:
         return Response(generate_latest(self._metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def _show(self, view: _View, request: Request) -> Response:
@@ -109,7 +109,7 @@ class App:
 
     def _answer(self, view: _View, request: Request) -> Response:
         try:
-            return view(request)
+            return view(self._context, request)
         except HTTPException as error:
             status, why = error.status_code, error.detail
         except StoreError as error:
@@ -117,8 +117,8 @@ class App:
         except Exception as error:
             log("dashboard.failed", logging.ERROR, path=request.scope["path"], exc_info=error)
             status, why = 500, "This page failed. The daemon's log has the cause."
-        return self._pages.error(status, why)
+        return self._context.error(status, why)
 
 
-def _nowhere(_: Request) -> Response:
+def _nowhere(*_: object) -> Response:
     raise HTTPException(404, "There is no such page.")

@@ -14,8 +14,9 @@ from sqlalchemy import Connection
 from tiercron.core.outcomes import Outcome, Status
 from tiercron.daemon.service import Daemon
 from tiercron.failover.overview import EVERY_KEY, overview
-from tiercron.store import dashboard, incidents, keys, outbox, spending
-from tiercron.store.dashboard import Place
+from tiercron.store import incidents, keys, outbox, spending
+from tiercron.store.dashboard import metrics
+from tiercron.store.dashboard.metrics import Place
 
 _UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 _COUNTERS = {
@@ -62,10 +63,10 @@ class Metrics:
         self._counts[name][labels] = self._counts[name].get(labels, 0) + amount
 
     def _catch_up(self, conn: Connection) -> Place:
-        new = dashboard.place(conn)
+        new = metrics.place(conn)
         old = self._place or new
-        ended = Counter(dashboard.endings(conn, old, new))
-        traffic = dashboard.traffic(conn, old, new)
+        ended = Counter(metrics.endings(conn, old, new))
+        traffic = metrics.traffic(conn, old, new)
         self._place = new  # Only now: a read that failed is repeated in full.
         for (status, degraded, slots), count in ended.items():
             self._add("runs", slots * count, status)

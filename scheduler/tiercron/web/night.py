@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from tiercron.core.outcomes import LOST, Status
-from tiercron.store import dashboard
-from tiercron.store.dashboard import HOUR, HOURS, Group
+from tiercron.store.dashboard import timeline
+from tiercron.store.dashboard.timeline import HOUR, HOURS, Group
 from tiercron.store.tables import Run
 
 DEGRADED = "degraded"
@@ -61,12 +61,12 @@ class Night:
 def read_night(conn: Connection, now: float, zone: tzinfo) -> Night:
     clock = datetime.fromtimestamp(now, zone)
     since = int(now) - clock.minute * 60 - clock.second - (HOURS - 1) * HOUR
-    groups = [g for g in dashboard.notable(conn, since) if g.hour < HOURS]
+    groups = [g for g in timeline.notable(conn, since) if g.hour < HOURS]
     groups.sort(key=lambda group: (_RANK[state_of(group)], -group.last_slot))
 
     counts: Counter[str] = Counter()
     by_job: dict[str, list[Group]] = defaultdict(list)
-    plain = list(dashboard.hourly(conn, since))
+    plain = list(timeline.hourly(conn, since))
     overall: dict[int, str] = {}
     for group in groups:
         counts[state_of(group)] += group.slots
@@ -82,11 +82,11 @@ def read_night(conn: Connection, now: float, zone: tzinfo) -> Night:
                 overall[hour] = Status.OK
 
     worst = [_worst(its) for its in by_job.values() if state_of(its[0]) in (*FAULTY, *SHAKY)]
-    ok_at = dashboard.last_ok_slots(conn, [group.job for group in worst])
+    ok_at = timeline.last_ok_slots(conn, [group.job for group in worst])
     fixed = {g.job for g in worst if g.status in FAULTY and ok_at.get(g.job, 0) > g.last_slot}
     worst.sort(key=lambda group: (state_of(group) == DEGRADED, group.job in fixed))
     shown = worst[:_CONCERNS]
-    runs = dashboard.runs_by_id(conn, [group.last_id for group in shown])
+    runs = timeline.runs_by_id(conn, [group.last_id for group in shown])
     concerns = [
         Concern(
             runs[group.last_id],
@@ -98,7 +98,7 @@ def read_night(conn: Connection, now: float, zone: tzinfo) -> Night:
     ]
 
     first = [group.job for group in worst[: _LANES + 1]]
-    names = [*dict.fromkeys([*first, *dashboard.active_jobs(conn, since, _LANES + 1), *by_job])]
+    names = [*dict.fromkeys([*first, *timeline.active_jobs(conn, since, _LANES + 1), *by_job])]
     return Night(
         hours=[since + hour * HOUR for hour in range(HOURS)],
         counts={state: counts[state] for state in STATES if counts[state]},
@@ -133,7 +133,7 @@ def _lanes(
             skipped[name, group.hour] += group.runs * (group.status == Status.SKIPPED)
             for hour in _hours(group, since):
                 lanes[name].setdefault(hour, Cell(state_of(group), group.last_id))
-    for name, hour, count, last_id in dashboard.hourly_by_job(conn, since, [*notable]):
+    for name, hour, count, last_id in timeline.hourly_by_job(conn, since, [*notable]):
         cell = lanes[name].get(hour)
         if not cell or (cell.state == Status.SKIPPED and count > skipped[name, hour]):
             lanes[name][hour] = Cell(Status.OK, last_id)

@@ -1,0 +1,1 @@
+"""Reads for the dashboard, one module for each page."""
