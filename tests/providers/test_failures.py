@@ -194,7 +194,12 @@ async def test_every_conformance_sample_gets_its_meaning_and_scope(sim, call, co
 @pytest.mark.parametrize(("api", "stream"), FORMATS)
 async def test_each_simulated_failure_is_read_as_itself(sim, call, api, stream):
     billed = {Outcome.TIMEOUT, Outcome.NETWORK, Outcome.MALFORMED, Outcome.TRUNCATED}
-    for outcome in set(Outcome) - {Outcome.OK, Outcome.NO_KEY, Outcome.INTERRUPTED}:
+    for outcome in set(Outcome) - {
+        Outcome.OK,
+        Outcome.NO_KEY,
+        Outcome.NO_FLEX,
+        Outcome.INTERRUPTED,
+    }:
         sim.fail(outcome, times=1)
         failure = await call(api=api, stream=stream)
         assert failure.outcome is outcome

@@ -111,7 +111,8 @@ def price(settings, hop, *request_and_reply):
         ("openai/gpt-6-luna", {"service_tier": "priority"}, "default", 1),
         ("openai/gpt-6-luna", {"service_tier": "priority"}, "some-new-word", 2),
         ("openai/gpt-6-luna", {}, "some-new-word", 1),
-        ("openai/gpt-6-luna", {"service_tier": "flex"}, None, 0.5),
+        ("openai/gpt-6-luna", {"service_tier": "flex"}, "flex", 0.5),
+        ("openai/gpt-6-luna", {"service_tier": "flex"}, None, 1),
         ("openai/gpt-6-luna", {"service_tier": "flex"}, "default", 1),
         ("openai/gpt-6-luna", {"service_tier": "auto"}, None, 1),
         ("anthropic/claude-opus-5-6", {"speed": "fast"}, None, 2),
@@ -164,7 +165,8 @@ def test_no_listed_option_passes_the_ceiling_or_the_factor_for_unlisted_ones(set
                     ceiling = pricing.ceiling(settings, hop, size, 700, when)
                     assert max(standard, varied) <= ceiling + 1e-9, (hop, when)
                     if "route" not in when:
-                        ours = pricing.cost(settings, hop, Usage(size, 700), when)
+                        served = when.get("service_tier")
+                        ours = pricing.cost(settings, hop, Usage(size, 700), when, served)
                         assert ours == pytest.approx(varied), (hop, when)
                         assert varied <= standard * surcharges(when).factor + 1e-9, (hop, when)
                     checked += 1

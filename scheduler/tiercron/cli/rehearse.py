@@ -89,7 +89,8 @@ def drill(name: str | None, failures: tuple[str, ...], as_json: bool) -> None:
 
 
 def _failures(settings: "Settings", written: Iterable[str]) -> dict[str, Outcome]:
-    outcomes = {o.value: o for o in Outcome if o not in (Outcome.OK, Outcome.INTERRUPTED)}
+    no_faults = Outcome.OK, Outcome.INTERRUPTED, Outcome.NO_FLEX
+    outcomes = {o.value: o for o in Outcome if o not in no_faults}
     failures: dict[str, Outcome] = {}
     for text in written:
         provider, _, word = text.partition("=")

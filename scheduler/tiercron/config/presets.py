@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 
 class JsonMode(Enum):
@@ -19,6 +20,15 @@ class JsonMode(Enum):
     """Any object; the schema is given in words."""
     WORDS = auto()
     """In the prompt alone."""
+
+
+class BatchLimits(NamedTuple):
+    lines: int
+    size: int
+    """In bytes."""
+
+
+_LOWEST_LIMITS = BatchLimits(50_000, 100 * 10**6)  # Groq's
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +61,9 @@ class Quirks:
     """Takes `prompt_cache_key`."""
     cache_control: str = ""
     """A pattern for the models that take `cache_control`, and cache nothing without it."""
+    breakpoints: str = ""
+    """A pattern for the models that take `prompt_cache_breakpoint`, and charge for cache writes."""
+    batch_limits: BatchLimits = _LOWEST_LIMITS
     tools_need_responses: str = ""
     """A pattern for the models that refuse tools in the chat format while they reason."""
     signs_calls: bool = False
@@ -70,6 +83,10 @@ class Preset:
     api: str = "chat"
     local_on_loopback: bool = False
     quirks: Quirks = Quirks()
+    batch: float = 0
+    """The share of the price that a batch saves, if we speak its batch API."""
+    flex: float = 0
+    """Likewise for the flex tier, with the models that the price list says have it."""
 
 
 _OPENAI = Quirks(
@@ -77,6 +94,8 @@ _OPENAI = Quirks(
     json=(JsonMode.STRICT, JsonMode.OBJECT_SCHEMA, JsonMode.OBJECT),
     shows_schema=True,
     cache_key=True,
+    breakpoints=r"gpt-(5\.[6-9]|[6-9])",
+    batch_limits=BatchLimits(50_000, 200 * 10**6),
     tools_need_responses=r"gpt-(5\.[4-9]|[6-9])",
 )
 
@@ -85,27 +104,35 @@ PRESETS: dict[str, Preset] = {
         "https://api.openai.com/v1",
         ("OPENAI_API_KEY",),
         quirks=_OPENAI,
+        batch=0.5,
+        flex=0.5,
     ),
     "anthropic": Preset(
         "https://api.anthropic.com",
         ("ANTHROPIC_API_KEY",),
         "anthropic",
         quirks=Quirks(
-            shows_schema=True, refuses=("temperature", "top_p", "top_k"), cache_control="."
+            shows_schema=True,
+            refuses=("temperature", "top_p", "top_k"),
+            cache_control=".",
+            batch_limits=BatchLimits(100_000, 256 * 10**6),
         ),
+        batch=0.5,
     ),
     "openrouter": Preset(
         "https://openrouter.ai/api/v1",
         ("OPENROUTER_API_KEY",),
         quirks=Quirks(routing=True, cache_control="~?anthropic/"),
+        flex=0.5,
     ),
     "gemini": Preset(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         quirks=Quirks(signs_calls=True, plain_schemas=True),
+        flex=0.5,
     ),
     "xai": Preset("https://api.x.ai/v1", ("XAI_API_KEY",)),
-    "groq": Preset("https://api.groq.com/openai/v1", ("GROQ_API_KEY",)),
+    "groq": Preset("https://api.groq.com/openai/v1", ("GROQ_API_KEY",), batch=0.5),
     "deepseek": Preset(
         "https://api.deepseek.com/v1",
         ("DEEPSEEK_API_KEY",),
@@ -122,7 +149,13 @@ PRESETS: dict[str, Preset] = {
     "azure": Preset(
         None,
         ("AZURE_OPENAI_API_KEY",),
-        quirks=replace(_OPENAI, key_header="api-key", default_path="/openai/v1"),
+        quirks=replace(
+            _OPENAI,
+            key_header="api-key",
+            default_path="/openai/v1",
+            batch_limits=BatchLimits(100_000, 200 * 10**6),
+        ),
+        batch=0.5,  # Only for the models in `batch_deployments`.
     ),
     "ollama": Preset(
         "http://localhost:11434/v1",

@@ -59,6 +59,30 @@ class KeyFile(Model):
     """Dotted, such as `tokens.access_token`."""
 
 
+def _share(value: object) -> object:
+    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(\.\d+)? ?%", value.strip()):
+        return float(value.strip().removesuffix("%")) / 100
+    return value
+
+
+def _below_one(share: float) -> float:
+    if not 0 <= share < 1:
+        raise ValueError("is the share of the price that is saved, such as 0.5; 0 turns it off")
+    return share
+
+
+_Share = Annotated[
+    float, BeforeValidator(_share, json_schema_input_type=float | str), AfterValidator(_below_one)
+]
+
+
+class Discounts(Model):
+    """The share of the price that each way saves. What is left out is as the preset has it."""
+
+    batch: _Share | None = None
+    flex: _Share | None = None
+
+
 def _key_file(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
@@ -85,6 +109,9 @@ class Provider(Model):
     oauth: OAuth | None = None
     headers: Headers = Field(default={}, repr=False)
     ca_bundle: HomePath | None = None
+    discounts: Discounts = Field(default_factory=Discounts.model_construct)
+    batch_deployments: dict[Text, Text] = Field(default={})
+    """For a model, the name that it has in a batch. On Azure no deployment takes both kinds."""
 
     @property
     def quirks(self) -> Quirks:

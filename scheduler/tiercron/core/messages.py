@@ -140,6 +140,9 @@ class Request:
     tools: tuple[Tool, ...] = ()
     conversation: str = ""
     """Set if later requests will begin with this one. It is the same for all of them."""
+    shared: int | None = None
+    """Set if many requests have this one's system prompt: how many characters at the start of its
+    first user message they also have."""
 
     def texts(self) -> Iterator[str]:
         return (text for message in self.messages for text in message.texts())

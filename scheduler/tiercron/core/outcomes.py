@@ -26,8 +26,18 @@ class Outcome(StrEnum):
     NO_KEY = "no_key"
     CONTENT_POLICY = "content_policy"
     TRUNCATED = "truncated"
+    NO_FLEX = "no_flex"
+    """The flex tier has no capacity, or not this model. It says nothing about a live call."""
     INTERRUPTED = "interrupted"
     """No reply was read: the run or its process ended first."""
+
+
+class Mode(StrEnum):
+    """The way that a request is sent, which sets its price."""
+
+    LIVE = "live"
+    FLEX = "flex"
+    BATCH = "batch"
 
 
 class Scope(StrEnum):

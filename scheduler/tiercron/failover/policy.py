@@ -52,6 +52,7 @@ POLICIES = {
     ),
     Outcome.BAD_REQUEST: OutcomePolicy(Action.NEXT_HOP, "the request was refused"),
     Outcome.NO_KEY: OutcomePolicy(Action.NEXT_HOP, "no key"),
+    Outcome.NO_FLEX: OutcomePolicy(Action.NEXT_HOP, "the flex tier is not available"),
     Outcome.CONTENT_POLICY: OutcomePolicy(Action.STOP, "refused on content policy"),
     Outcome.TRUNCATED: OutcomePolicy(
         Action.STOP, "the answer was cut off; raise `max_tokens` (in a job, under `params`)"

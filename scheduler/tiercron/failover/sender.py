@@ -16,7 +16,7 @@ from tiercron.failover import incident_texts, policy
 from tiercron.failover.call import Call, Caller
 from tiercron.failover.keys import Key
 from tiercron.failover.pools import AcquiredKey
-from tiercron.providers import bodies, pricing
+from tiercron.providers import bodies, pricing, shared_text
 from tiercron.providers.client import Client
 from tiercron.store import spending
 from tiercron.store.incidents import IncidentEvent
@@ -266,9 +266,10 @@ class Sender:
 def _params_as_sent(out: Outgoing, request: Request) -> Mapping[str, Any]:
     """A fix may drop a parameter that changes the price, or lower the output cap.
 
-    Any conversation is priced as one that asks for a cache, since writing to that can cost more.
+    A conversation or a long shared text is priced as asking for a cache, which can cost more.
     """
-    cached = {"prompt_cache_key": request.conversation} if request.conversation else {}
+    caches = request.conversation or shared_text.is_long(request)
+    cached = {"prompt_cache_key": "any"} if caches else {}
     if not out.fixes:
         return {**cached, **request.params} if cached else request.params
     body = bodies.build(out.provider, out.hop.model, request, {}, out.fixes)

@@ -8,8 +8,15 @@ from typing import Any
 from tiercron.config.presets import JsonMode, Quirks
 from tiercron.config.provider import Provider
 from tiercron.core.messages import Hop, Message, Request
-from tiercron.core.outcomes import ParameterFix
-from tiercron.providers import schemas, tool_errors, tool_params, tool_schemas, transcripts
+from tiercron.core.outcomes import Mode, ParameterFix
+from tiercron.providers import (
+    schemas,
+    shared_text,
+    tool_errors,
+    tool_params,
+    tool_schemas,
+    transcripts,
+)
 from tiercron.providers.endpoints import Endpoint
 from tiercron.providers.formats import anthropic, chat, responses
 from tiercron.providers.formats.parts import Json, WireRequest
@@ -21,6 +28,7 @@ JSON_OBJECT = "json_object"
 FIXED = frozenset({"model", "messages", "input", "system", "instructions", "provider", "stream"})
 """Set by the route and the conversation. Neither `params` nor a fix may touch them."""
 
+_ONLY_LIVE = ("service_tier", "speed", "stream_options")
 _BUILDERS = {"chat": chat.build, "anthropic": anthropic.build, "responses": responses.build}
 
 
@@ -53,6 +61,7 @@ def build_for(
     request: Request,
     routing: Mapping[str, Any],
     fixes: tuple[ParameterFix, ...] = (),
+    mode: Mode = Mode.LIVE,
 ) -> Json:
     provider, quirks = endpoint.provider, endpoint.quirks
     renames, given, tools = dict(quirks.renames), request.params, request.tools
@@ -84,10 +93,17 @@ def build_for(
         fixes = tuple(fix for fix in fixes if fix.param != JSON_FORMAT)
         plan = schemas.plan(request.json, modes, quirks.shows_schema)
         messages = _instructed(messages, plan.instruction, bool(request.conversation))
-    fitted = WireRequest(model, messages, params, cap, plan, provider.stream, quirks, tools)
+    if mode is Mode.FLEX:
+        params["service_tier"] = "flex"
+    elif mode is Mode.BATCH:
+        params = {name: value for name, value in params.items() if name not in _ONLY_LIVE}
+    stream = provider.stream and mode is not Mode.BATCH
+    fitted = WireRequest(model, messages, params, cap, plan, stream, quirks, tools)
     body = _BUILDERS[provider.api](fitted)
     if quirks.routing and (wishes := {**request.params.get("provider", {}), **routing}):
         body["provider"] = wishes
+    if not request.conversation and not any("cache" in fix.param for fix in fixes):
+        shared_text.mark(body, request, provider.api, quirks)
     for fix in fixes:
         _apply(fix, body)
     if request.conversation and provider.api == "anthropic":

@@ -17,8 +17,8 @@ from tiercron.config.provider import Provider
 from tiercron.core.clock import Clock, span
 from tiercron.core.http import TooLarge, Transport, read_body
 from tiercron.core.messages import Reply, Request
-from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
-from tiercron.providers import bodies, cut_prompts, replies
+from tiercron.core.outcomes import Failure, Mode, Outcome, ParameterFix, Scope
+from tiercron.providers import bodies, cut_prompts, flex, replies
 from tiercron.providers.endpoints import Endpoint
 from tiercron.providers.error_body import tidy
 from tiercron.providers.rate_limits import stated_limits
@@ -56,7 +56,7 @@ class Client:
 
         `env` has the variables that name proxies and authorities.
         """
-        self._clock, self._transport, self._env = clock, transport, env
+        self.clock, self._transport, self._env = clock, transport, env
         self._transports: dict[tuple[bool, Path | None], Transport] = {}
         self._endpoints: dict[str, Endpoint] = {}
         self._forwarded: dict[tuple[str, str], tuple[float, bool]] = {}
@@ -77,44 +77,42 @@ class Client:
         fixes: tuple[ParameterFix, ...] = (),
         oauth: bool = False,
         read_limits: bool = False,
+        mode: Mode = Mode.LIVE,
     ) -> Reply | Failure:
-        """Make one request. Raises nothing but cancellation."""
+        """Make one request, live or flex. Raises nothing but cancellation."""
         secret = secret and secret.strip()
-        if secret and not (secret.isascii() and secret.isprintable()):
-            detail = "the key has a character that no key has: copy it again"
-            return Failure(Outcome.AUTH, Scope.KEY, detail=detail)
-        usual = self._endpoint(provider)
+        usual = self.endpoint(provider)
         endpoint = bodies.endpoint_for(usual, model, request, fixes)
-        if not endpoint.quirks.fetches_images and any(i.url for i in request.images()):
-            detail = "this provider takes images as files, not as URLs"
-            return Failure(Outcome.BAD_REQUEST, Scope.REQUEST, detail=detail)
-        try:
-            body = bodies.build_for(endpoint, model, request, routing, fixes)
-            content = _ENCODER.encode(body).encode(errors="replace")
-        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-            schemas = "a tool's schema" if request.tools else "json_schema"
-            detail = f"params or {schemas} hold a value that cannot be sent"
-            return Failure(Outcome.BAD_REQUEST, Scope.REQUEST, detail=detail)
-        arrival, headers = Arrival(), _with_key(endpoint, secret, oauth)
+        prepared = key_fault(secret) or prepare(endpoint, model, request, routing, fixes, mode)
+        if isinstance(prepared, Failure):
+            return prepared
+        (body, content), is_flex = prepared, mode is Mode.FLEX
+        arrival, headers = Arrival(), with_key(endpoint, secret, oauth)
         try:
             async with asyncio.timeout(timeout):
-                await self._exchange(provider, endpoint.url, headers, content, arrival)
+                await self.exchange(provider, endpoint.url, headers, content, arrival)
         except Exception as error:
-            if failure := _interrupted(error, arrival, timeout):
-                return replies.with_usage(failure, arrival)
+            if failure := interrupted(error, arrival, timeout):
+                return replies.with_usage(flex.refined(failure) if is_flex else failure, arrival)
         context = None
         may_be_cut = endpoint.quirks.cuts_prompts and len(content) > cut_prompts.SMALLEST_CONTEXT
         if may_be_cut and arrival.status == 200:
             context = await self._context_length(endpoint, model, headers)
         switched = endpoint is not usual
-        sent = replies.SentRequest(endpoint, secret, request, body, fixes, context, switched)
-        if len(content) + len(arrival.body) < _OFF_THE_LOOP:
-            result = replies.read(sent, arrival, self._clock())
-        else:
-            result = await asyncio.to_thread(replies.read, sent, arrival, self._clock())
-        if read_limits and (limits := stated_limits(arrival.headers, self._clock())):
+        sent = replies.SentRequest(
+            endpoint, secret, request, body, fixes, context, switched, is_flex
+        )
+        result = await self.read(sent, arrival, len(content))
+        if read_limits and (limits := stated_limits(arrival.headers, self.clock())):
             return replace(result, limits=limits)
         return result
+
+    async def read(
+        self, sent: replies.SentRequest, arrival: Arrival, bytes_sent: int = 0
+    ) -> Reply | Failure:
+        if bytes_sent + len(arrival.body) < _OFF_THE_LOOP:
+            return replies.read(sent, arrival, self.clock())
+        return await asyncio.to_thread(replies.read, sent, arrival, self.clock())
 
     async def post(
         self,
@@ -135,21 +133,21 @@ class Client:
 
     async def forwards(self, provider: Provider, model: str, secret: str | None = None) -> bool:
         """Whether an Ollama passes this model to another machine; ConnectionError if unknown."""
-        if not self._endpoint(provider).quirks.forwards:
+        if not self.endpoint(provider).quirks.forwards:
             return False
         if re.search(r":(.*-)?cloud$", model, re.IGNORECASE):
             return True
         key = (provider.base_url, model)
         async with self._asking[key]:
             asked_at, forwarded = self._forwarded.get(key, (None, False))
-            if asked_at is None or not 0 <= self._clock() - asked_at < _SHOW_KEPT:
+            if asked_at is None or not 0 <= self.clock() - asked_at < _SHOW_KEPT:
                 forwarded = await self._show(provider, model, secret)
-                self._forwarded[key] = (self._clock(), forwarded)
+                self._forwarded[key] = (self.clock(), forwarded)
             return forwarded
 
     async def _show(self, provider: Provider, model: str, secret: str | None) -> bool:
-        endpoint = self._endpoint(provider)
-        headers = _with_key(endpoint, secret, oauth=True)
+        endpoint = self.endpoint(provider)
+        headers = with_key(endpoint, secret, oauth=True)
         question = jsonlib.dumps({"model": model})
         try:
             url = endpoint.ollama_url("show")
@@ -173,7 +171,7 @@ class Client:
             return None
         return cut_prompts.context_length(body, model)
 
-    def _endpoint(self, provider: Provider) -> Endpoint:
+    def endpoint(self, provider: Provider) -> Endpoint:
         known = self._endpoints.get(provider.name)
         if known is None or known.provider is not provider:  # A reload makes new providers.
             known = self._endpoints[provider.name] = Endpoint(provider)
@@ -190,21 +188,39 @@ class Client:
         arrival, data = Arrival(), None if content is None else content.encode()
         try:
             async with asyncio.timeout(timeout):
-                await self._exchange(provider, httpx.URL(url), headers, data, arrival)
+                await self.exchange(provider, httpx.URL(url), headers, data, arrival)
         except httpx.InvalidURL:
             raise httpx.UnsupportedProtocol("the address is not a URL") from None
         return arrival.status, bytes(arrival.body)
 
-    async def _exchange(
+    async def exchange(
         self,
         provider: Provider,
         url: httpx.URL,
         headers: dict[str, str],
         content: bytes | None,
         arrival: Arrival,
+        method: str = "",
     ) -> None:
         """POST the content, or GET if there is none. `arrival` keeps what came before any error."""
-        method = "GET" if content is None else "POST"
+        method = method or ("GET" if content is None else "POST")
+        response = await self.open(provider, method, url, headers, content)
+        try:
+            arrival.status, arrival.headers = response.status_code, response.headers
+            await read_body(response, arrival.body, MOST_BYTES)
+            arrival.cut = False
+        finally:
+            await response.aclose()
+
+    async def open(
+        self,
+        provider: Provider,
+        method: str,
+        url: httpx.URL,
+        headers: dict[str, str],
+        content: bytes | None,
+    ) -> httpx.Response:
+        """Send by the provider's route. The caller reads the reply and closes it."""
         request = httpx.Request(
             method, url, headers=headers, content=content, extensions={"provider": provider.name}
         )
@@ -213,16 +229,42 @@ class Client:
             transport = Transport(self._env, direct=provider.local, ca_bundle=provider.ca_bundle)
             self._transports[route] = transport
         # Straight to the transport: the client above it adds only cookies, redirects and logs.
-        response = await transport.handle_async_request(request)
-        try:
-            arrival.status, arrival.headers = response.status_code, response.headers
-            await read_body(response, arrival.body, MOST_BYTES)
-            arrival.cut = False
-        finally:
-            await response.aclose()
+        return await transport.handle_async_request(request)
 
 
-def _with_key(endpoint: Endpoint, secret: str | None, oauth: bool) -> dict[str, str]:
+def prepare(
+    endpoint: Endpoint,
+    model: str,
+    request: Request,
+    routing: Mapping[str, Any],
+    fixes: tuple[ParameterFix, ...],
+    mode: Mode,
+) -> tuple[dict[str, Any], bytes] | Failure:
+    """A request's body, and that body as it is sent."""
+    if not endpoint.quirks.fetches_images and any(i.url for i in request.images()):
+        detail = "this provider takes images as files, not as URLs"
+        return Failure(Outcome.BAD_REQUEST, Scope.REQUEST, detail=detail)
+    try:
+        body = bodies.build_for(endpoint, model, request, routing, fixes, mode)
+        return body, encode(body)
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        schemas = "a tool's schema" if request.tools else "json_schema"
+        detail = f"params or {schemas} hold a value that cannot be sent"
+        return Failure(Outcome.BAD_REQUEST, Scope.REQUEST, detail=detail)
+
+
+def encode(body: Mapping[str, Any]) -> bytes:
+    return _ENCODER.encode(body).encode(errors="replace")
+
+
+def key_fault(secret: str | None) -> Failure | None:
+    if secret and not (secret.isascii() and secret.isprintable()):
+        detail = "the key has a character that no key has: copy it again"
+        return Failure(Outcome.AUTH, Scope.KEY, detail=detail)
+    return None
+
+
+def with_key(endpoint: Endpoint, secret: str | None, oauth: bool) -> dict[str, str]:
     headers = endpoint.headers
     if not secret:
         return headers
@@ -235,7 +277,7 @@ def _with_key(endpoint: Endpoint, secret: str | None, oauth: bool) -> dict[str, 
     return headers | bearer
 
 
-def _interrupted(error: Exception, arrival: Arrival, timeout: float) -> Failure | None:
+def interrupted(error: Exception, arrival: Arrival, timeout: float) -> Failure | None:
     """None where the part that came can speak for itself."""
     if arrival.status >= 300:
         return None

@@ -41,6 +41,11 @@ class Endpoint:
     def as_responses(self) -> "Endpoint":
         return Endpoint(self.provider.model_copy(update={"api": "responses"}))
 
+    def url_of(self, path: str) -> httpx.URL:
+        """Another endpoint of the same API, such as `/batches`."""
+        root = self.url.path.removesuffix(_PATHS[self.provider.api])
+        return self.url.copy_with(path=root + path)
+
     def ollama_url(self, name: str) -> httpx.URL:
         """Ollama's own API stands beside `/v1`."""
         root = self.url.path.removesuffix(_PATHS[self.provider.api]).removesuffix("/v1")

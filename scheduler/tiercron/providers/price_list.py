@@ -10,7 +10,13 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, Provider, Tier, TieredPrices
 
 from tiercron.core.messages import Usage
-from tiercron.providers.surcharges import FAST_MODE_FACTOR, LONG_CACHE_FACTOR, STANDARD, Surcharges
+from tiercron.providers.surcharges import (
+    BATCH,
+    FAST_MODE_FACTOR,
+    LONG_CACHE_FACTOR,
+    STANDARD,
+    Surcharges,
+)
 
 _Rate = Decimal | TieredPrices | None
 _Scaled = tuple[ModelPrice, float]
@@ -28,6 +34,13 @@ class Listing:
     def priced(self) -> bool:
         # An entry without rates may be a router or a model that is billed by the second.
         return self.model.get_prices(datetime.now(UTC)).input_mtok is not None
+
+    def saving(self, tier: str, now: datetime) -> float | None:
+        """The share of the input price that this tier saves; None if the list lacks its rates."""
+        usual = _base(self.model.get_prices(now).input_mtok)
+        if not usual or not self._lists(_option(tier), now):
+            return None
+        return float(1 - _base(self.model.get_prices(now, _option(tier)).input_mtok) / usual)
 
     def cost(self, usage: Usage, extra: Surcharges, now: datetime) -> float:
         prices, factor = self._prices(extra, now)
@@ -73,8 +86,8 @@ class Listing:
     def _prices(self, extra: Surcharges, at: datetime, route: str | None = None) -> _Scaled:
         context, factor = {"route": route} if route else {}, extra.region_factor
         if extra.tier != STANDARD:
-            if self._lists({"service_tier": extra.tier}, at):
-                context["service_tier"] = extra.tier
+            if not extra.saved and self._lists(_option(extra.tier), at):
+                context |= _option(extra.tier)
             else:
                 factor *= extra.tier_factor
         if extra.fast_mode:
@@ -102,6 +115,10 @@ class Listing:
             variant.when == option and (not variant.constraint or variant.constraint.active(at))
             for variant in self.model.price_variants or ()
         )
+
+
+def _option(tier: str) -> dict[str, str]:
+    return {"processing" if tier == BATCH else "service_tier": tier}
 
 
 def look_up(provider_id: str, model_id: str) -> Listing | None:

@@ -11,7 +11,7 @@ import httpx
 from tiercron.core.messages import Hop, Part, Reasoning, Reply, Request, ToolCall, Usage
 from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
 from tiercron.core.redaction import redact
-from tiercron.providers import endings, error_body, markup, tool_errors, usage
+from tiercron.providers import endings, error_body, flex, markup, tool_errors, usage
 from tiercron.providers.bodies import CAPS
 from tiercron.providers.cut_prompts import was_cut
 from tiercron.providers.echoes import RequestWords
@@ -49,6 +49,7 @@ class SentRequest:
     """The context length that the server says it used, if it is one that cuts prompts."""
     switched: bool = False
     """It went to Responses for the sake of its tools, though its provider is set to chat."""
+    flex: bool = False
 
 
 @dataclass(slots=True)
@@ -73,9 +74,11 @@ class _Body:
 def read(sent: SentRequest, arrival: Arrival, now: float) -> Reply | Failure:
     body = _decode(arrival)
     used, tier = usage.reported(body.events)
+    if sent.flex and not tier and arrival.headers.get("x-gemini-service-tier") == "flex":
+        tier = "flex"
     result = _result(sent, arrival, body, used, now)
     if isinstance(result, Failure):
-        return _charged(result, used, tier)
+        return _charged(flex.refined(result) if sent.flex else result, used, tier)
     return replace(result, service_tier=tier) if tier else result
 
 
@@ -126,7 +129,8 @@ def _result(
         manner = error_body.GOOD_STATUS if in_place_of_answer else ""
         manner = error_body.MID_ANSWER if reply.finish == "error" else manner
         failure = _failure(sent, arrival, events if in_place_of_answer else error, now, manner)
-        return replace(failure, billed=failure.billed or reply.begun)
+        paid_for = reply.begun and not flex.is_unbilled(failure, error)
+        return replace(failure, billed=failure.billed or paid_for)
     unfinished = readable and body.streamed and events and body.events[-1] is not None
     if (arrival.cut or unfinished) and not (readable and reply.finish):
         detail = "the reply broke off before its end"
@@ -208,7 +212,9 @@ def _failure(sent: SentRequest, arrival: Arrival, body: Any, now: float, manner:
         fixes_for(error, outcome, sent.body, cap, sent.fixes) if scope is Scope.REQUEST else (),
         billed=outcome is Outcome.TIMEOUT,
     )
-    if not sent.request.tools:
+    if sent.flex:
+        failure = flex.refined(failure, error)
+    if not sent.request.tools or failure.outcome is Outcome.NO_FLEX:
         return failure
     return tool_errors.refined(failure, error, sent.request, sent.body, sent.fixes, sent.switched)
 

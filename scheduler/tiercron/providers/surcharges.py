@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-STANDARD, FLEX = "default", "flex"
+STANDARD, FLEX, BATCH = "default", "flex", "batch"
 _STANDARD_TIERS = {STANDARD, "auto", "standard", "standard_only", "on_demand", "scale"}
 
 # For a model whose own price for an option is not listed: the most that any listed model pays
@@ -25,9 +25,13 @@ class Surcharges(NamedTuple):
     regional: bool = False
     long_cache: bool = False
     asks_for_cache: bool = False
+    saved: float = 0
+    """The share that the flex or batch tier saves; 0 where the price list has its rates."""
 
     @property
     def tier_factor(self) -> float:
+        if self.tier in (FLEX, BATCH):
+            return 1 - self.saved
         return _TIER_FACTORS.get(self.tier, _UNKNOWN_TIER_FACTOR)
 
     @property
@@ -41,10 +45,14 @@ class Surcharges(NamedTuple):
 
 
 def surcharges(params: Mapping[str, Any], served_tier: str | None = None) -> Surcharges:
-    """The tier that the reply named counts if we know that word; else the one asked for."""
+    """The tier that the reply named counts if we know that word; else the one asked for.
+
+    Only a reply can make a request cheaper: one that asks for flex may be served as standard.
+    """
     served = _tier(served_tier) if served_tier else None
+    asked = _tier(params.get("service_tier") or STANDARD)
     return Surcharges(
-        served if served in _TIER_FACTORS else _tier(params.get("service_tier") or STANDARD),
+        served if served in _TIER_FACTORS else STANDARD if asked in (FLEX, BATCH) else asked,
         params.get("speed") == "fast",
         params.get("inference_geo") not in (None, "global"),
         _ttl(params.get("cache_control")) not in (None, "5m")

@@ -17,7 +17,14 @@ Ending = Literal["stop", "length", "content_filter"]
 _WORD = re.compile(r"\s*\S+|\s+")
 
 
-def answer(got: Received, said: str | Turn, usage: Usage, ending: Ending, delay: float) -> Response:
+def answer(
+    got: Received,
+    said: str | Turn,
+    usage: Usage,
+    ending: Ending,
+    delay: float,
+    tier: str | None = None,
+) -> Response:
     turn = Turn(said) if isinstance(said, str) else said
     if turn.calls:
         calls = (
@@ -26,6 +33,8 @@ def answer(got: Received, said: str | Turn, usage: Usage, ending: Ending, delay:
         turn = turn._replace(calls=tuple(calls))
     whole, events = _FORMATS[got.api or "chat"]
     body = whole(got, turn, usage, ending)
+    if tier:
+        (body["usage"] if got.api == "anthropic" else body)["service_tier"] = tier
     if not got.streamed:
         return Response(body, delay=delay)
     stream = "".join(

@@ -45,6 +45,9 @@ _ERRORS = {
     Outcome.CONTEXT_TOO_LONG: _Error(
         400, "context_length_exceeded", _INVALID, "The prompt is too long for {model}."
     ),
+    Outcome.NO_FLEX: _Error(
+        429, "flex_unavailable", "overloaded_error", "Flex does not have sufficient resources."
+    ),
     Outcome.BAD_REQUEST: _Error(400, "invalid_request", _INVALID, "The request is not valid."),
 }
 
@@ -58,9 +61,19 @@ def error(
     if reset_after is not None:
         headers["retry-after"] = str(math.ceil(reset_after))
         headers["retry-after-ms"] = str(round(reset_after * 1000))
-    if got.api == "anthropic":
+    if got.api == "anthropic" or "/messages/batches" in got.path:
         body = {"type": "error", "error": {"type": anthropic_type, "message": message}}
         return Response(body, 529 if status == 503 else status, headers, delay)
     kind = "server_error" if status >= 500 else _INVALID
+    kind = "resource_unavailable" if outcome is Outcome.NO_FLEX else kind
     fields = {"message": message, "type": kind, "param": None, "code": code}
     return Response({"error": fields}, status, headers, delay)
+
+
+def refused(got: Received, status: int, message: str) -> Response:
+    """For a call of a batch API."""
+    if "/messages/batches" in got.path:
+        kind = {404: "not_found_error", 413: "request_too_large"}.get(status, _INVALID)
+        return Response({"type": "error", "error": {"type": kind, "message": message}}, status)
+    fields = {"message": message, "type": _INVALID, "param": None, "code": None}
+    return Response({"error": fields}, status)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import parse_qsl
 
-from tiercron.core.outcomes import Outcome
+from tiercron.core.messages import Usage
+from tiercron.core.outcomes import Mode, Outcome
 from tiercron.core.tokens import likely_tokens
 from tiercron.drill.simulator.conversation import Conversation, read, texts
 
@@ -37,14 +38,22 @@ class Received:
     """The JSON object or the form that was sent."""
     outcome: Outcome | None = None
     """What the reply was meant to mean; None for a raw one."""
+    mode: Mode = Mode.LIVE
+    """As it was asked for."""
+    usage: Usage | None = None
+    """What it was billed for."""
     _conversation: Conversation | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if self.headers.get("content-type", "").startswith("multipart/"):
+            return
         try:
             body = json.loads(self.raw)
         except ValueError:
             body = dict(parse_qsl(self.raw.decode(errors="replace")))
         self.body = body if isinstance(body, dict) else {}
+        if self.mode is Mode.LIVE and self.body.get("service_tier") == "flex":
+            self.mode = Mode.FLEX
 
     @property
     def api(self) -> Api | None:

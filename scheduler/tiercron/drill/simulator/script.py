@@ -11,9 +11,11 @@ from urllib.parse import quote, unquote, urlsplit
 
 from tiercron.core.clock import Clock, system_clock
 from tiercron.core.messages import Usage
-from tiercron.core.outcomes import Outcome
+from tiercron.core.outcomes import Mode, Outcome
 from tiercron.core.tokens import likely_tokens
-from tiercron.drill.simulator import answers, errors
+from tiercron.drill.simulator import answers, batches_api, errors
+from tiercron.drill.simulator.batches import BatchService
+from tiercron.drill.simulator.bill import Bill
 from tiercron.drill.simulator.cache import PromptCache
 from tiercron.drill.simulator.conversation import Script, Turn, turn_of
 from tiercron.drill.simulator.exchange import Notification, Received, Response
@@ -36,6 +38,7 @@ class Where(TypedDict, total=False):
     provider: str | None
     key: str | None
     model: str | None
+    mode: str | None
 
 
 @dataclass(slots=True, eq=False)
@@ -74,10 +77,20 @@ class Simulator:
         self.visits: list[Received] = []
         """Likewise, the requests to scripted routes."""
         self.messages: list[Notification] = []
+        self.batches = BatchService(self._batch_line)
+        self.flex_tier: str | None = "flex"
+        """The tier that a reply to a flex request names. Any other is billed in full."""
+        self.accounts: dict[str | None, str] = {}
+        """Keys that have the same name here share batches and caches. Any other key is alone."""
+        self.revoked: set[str | None] = set()
+        """Keys that are refused for every call. Their batches go on."""
+        self._bill = Bill()
+        self.rates = self._bill.rates
+        """By model, what `bill` charges."""
         self._port, self._tls, self._clock, self._record = port, tls, clock, record
         self._rules: list[_Rule] = []
         self._cache = PromptCache()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._routes: dict[str, Any] = {}
         self._down: set[str] = set()
         self._stats: dict[str, Any] = {"requests": 0, "first": None, "last": None}
@@ -175,7 +188,15 @@ class Simulator:
             ]
 
     def sent(self, **where: Unpack[Where]) -> list[Received]:
+        self._run_batches()
         return [got for got in self.requests if _matches(where, got)]
+
+    def bill(
+        self, *, provider: str | None = None, model: str | None = None, mode: str | None = None
+    ) -> float:
+        """What the providers would charge by now, in USD, also for answers that nobody read."""
+        self._run_batches()
+        return self._bill.total(provider, model, mode)
 
     def route(self, path: str, handler: Any) -> str:
         """Serve a `Response`, a body, or a function (sync or async) of `Received` that gives one.
@@ -208,6 +229,10 @@ class Simulator:
         try:
             if got.path in self._routes:
                 return await self._visit(got)
+            if batches_api.ROUTE.fullmatch(got.path):
+                with self._lock:
+                    revoked = got.key in self.revoked
+                    return batches_api.serve(self.batches, got, self._account(got), revoked)
             return self._call(got) if got.api else self._serve_own(got)
         except Exception:  # A faulty script must show itself, not leave its client hanging.
             traceback.print_exc()
@@ -238,13 +263,30 @@ class Simulator:
             return Response({"details": {"format": "gguf"}, "capabilities": ["completion"]})
         return Response("Not found.", 404)
 
-    def _call(self, got: Received) -> Response:
+    def _account(self, got: Received) -> tuple[str, str | None]:
+        return got.provider, self.accounts.get(got.key, got.key)
+
+    def _run_batches(self) -> None:
+        with self._lock:
+            batches_api.advance(self.batches, self._clock())
+
+    def _batch_line(self, got: Received, forced: Outcome | None) -> Response:
+        response = self._call(got, forced)
+        if response.drop or not isinstance(response.body, dict):  # A line has no connection.
+            return errors.error(got, Outcome.SERVER, None, 0)
+        return response
+
+    def _call(self, got: Received, forced: Outcome | None = None) -> Response:
         with self._lock:
             stats = self._stats
             stats["first"] = stats["first"] if stats["requests"] else got.time
             stats.update(requests=stats["requests"] + 1, last=got.time)
             if self._record:
                 self.requests.append(got)
+            if got.key in self.revoked and got.mode is not Mode.BATCH:
+                forced = Outcome.AUTH
+            if forced:
+                return self._fail(got, forced, None, 0)
             rules = [rule for rule in self._rules if rule.times != 0 and _matches(rule.where, got)]
             rule = next((rule for rule in rules if rule.times), None)
             rule = rule or max(reversed(rules), key=lambda rule: rule.fault, default=None)
@@ -264,6 +306,7 @@ class Simulator:
         said = requested_json(got) or ANSWER if said is None else said
         turn = Turn(said) if isinstance(said, str) else said
         ending: answers.Ending = "stop"
+        wait = self.delay if delay is None else delay
         got.outcome = Outcome.OK
         if usage is None:
             written = turn.text + "".join(call.name + call.arguments for call in turn.calls)
@@ -271,8 +314,20 @@ class Simulator:
             if cap and output > cap:
                 turn, output, ending = turn.cut_to(cap / output), cap, "length"
                 got.outcome = Outcome.TRUNCATED
-            usage = self._cache.usage(got, prompt, output)
-        return answers.answer(got, turn, usage, ending, self.delay if delay is None else delay)
+            usage = self._cache.usage(got, self._account(got), prompt, output, wait)
+        return self._billed(got, turn, usage, ending, wait)
+
+    def _billed(
+        self, got: Received, said: str | Turn, usage: Usage, ending: answers.Ending, delay: float
+    ) -> Response:
+        mode, tier = got.mode, None
+        if mode is Mode.FLEX:
+            tier = self.flex_tier
+            mode = mode if tier == "flex" else Mode.LIVE
+        elif mode is Mode.BATCH and got.api == "anthropic":
+            tier = "batch"
+        self._bill.add(got, usage, mode)
+        return answers.answer(got, said, usage, ending, delay, tier)
 
     def _fail(
         self, got: Received, outcome: Outcome, reset_after: float | None, delay: float
@@ -285,11 +340,11 @@ class Simulator:
             case Outcome.NETWORK:
                 return Response(drop=True, delay=delay)
             case Outcome.MALFORMED:
-                return answers.answer(got, "", Usage(prompt), "stop", delay)
+                return self._billed(got, "", Usage(prompt), "stop", delay)
             case Outcome.CONTENT_POLICY:
-                return answers.answer(got, "", Usage(prompt), "content_filter", delay)
+                return self._billed(got, "", Usage(prompt), "content_filter", delay)
             case Outcome.TRUNCATED:
-                return answers.answer(got, "Simulated ans", Usage(prompt, 3), "length", delay)
+                return self._billed(got, "Simulated ans", Usage(prompt, 3), "length", delay)
         return errors.error(got, outcome, reset_after, delay)
 
 
