@@ -18,8 +18,18 @@ from tests.support.mcp_servers import McpHome
 from tiercron.core.errors import NotNow
 from tiercron.drill.simulator import Simulator
 from tiercron.runs.tools.mcp.logins import Login
+from tiercron.runs.tools.mcp.survey import survey
 
-NOT_PASSED = {}
+_NO_CLIENT = "it needs a client that was registered beforehand, which has no setting"
+NOT_PASSED = {
+    "elicitation-sep1034-client-defaults": "it wants a question answered, and we decline them",
+    "auth/basic-cimd": "tiercron has no metadata document on the web, and registers itself instead",
+    "auth/2025-03-26-oauth-metadata-backcompat": "the SDK refuses its metadata's other issuer",
+    "auth/pre-registration": _NO_CLIENT,
+    "auth/client-credentials-jwt": _NO_CLIENT,
+    "auth/client-credentials-basic": _NO_CLIENT,
+    "auth/cross-app-access-complete-flow": _NO_CLIENT,
+}
 _MOST_LOGINS = 3
 
 
@@ -35,6 +45,9 @@ async def _log_in(home):
 
 
 async def _call_every_tool(user):
+    (found,) = await survey(user.run.runtime, ["s"])
+    if not (found.fault or found.tools):
+        return  # `doctor` is content with a server that has no tools, and a run is not.
     for name, offered in (await user.offered()).items():
         arguments = dict.fromkeys(offered.tool.schema.get("required", ()), 2)
         print((await user.call(name.removeprefix("s__"), **arguments)).text)
