@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.support.agents import results, tool_call
-from tests.support.homes import KEYS
+from tests.support.homes import KEYS, until
 from tests.support.mcp_servers import SDK, alive, gone, raw
 from tests.support.mcp_servers.sdk_server import ODD_NAMES, PNG
 from tests.support.night import run_now
@@ -140,7 +140,16 @@ async def test_a_program_starts_in_the_home_with_only_its_own_variables(mcp_home
     user = (await mcp_home.serve(server | {"command": line})).run()
     cwd, env = json.loads((await user.call("look", do="env")).text)
     assert cwd == str(folder.root) and env["OWN"] == "given" and env["HTTPS_PROXY"] == "http://p"
-    assert env.keys() <= {"OWN", "HTTPS_PROXY", "PATH", "HOME", "LANG", "TMPDIR", "PWD", "LC_CTYPE"}
+    assert env.keys() - {"TIERCRON_PROCESS"} <= {
+        "OWN",
+        "HTTPS_PROXY",
+        "PATH",
+        "HOME",
+        "LANG",
+        "TMPDIR",
+        "PWD",
+        "LC_CTYPE",
+    }
 
 
 async def test_runs_share_a_server_until_it_is_idle(mcp_home, monkeypatch):
@@ -185,26 +194,28 @@ async def test_a_whole_run_with_an_sdk_server_over_stdio(mcp_home, folder, sim):
     assert not alive(pid)
 
 
-def test_tools_and_doctor(folder):
+def test_tools_and_doctor(folder, command):
     plugin = (
         "def register(ctx):\n    ctx.register_tool('lookup', 't', {'description': 'D'}, print)\n"
     )
     folder.write("plugins/p.py", plugin)
     folder.settings(mcp_servers={"s": raw(), "bad": raw("die")})
     folder.job(tools={"mcp": {"s": ["look", "send"]}, "delegate": True}, confirm=["s__send"])
-    listed = [(t["name"], t["effect"], t["confirm"]) for t in folder.json("tools", "job")["tools"]]
+    listed = [
+        (t["name"], t["effect"], t["confirm"]) for t in command("tools", "job", "--json")["tools"]
+    ]
     assert listed[:2] == [("s__look", "read-only", False), ("s__send", "acts", True)]
     assert "delegate" in [name for name, *_ in listed]
 
-    done = folder.cli("tools", code=1)
+    done = command("tools", code=1)
     assert re.search(r"set +mcp.s +idempotent\n.*\nlookup +plugins/p.py +acts +D", done.stdout)
     cause = "exited with status 3 (its stderr ends: out of cheese)"
     assert f"the MCP server bad {cause}" in done.stderr
 
-    servers = folder.json("doctor", code=1)["servers"]
+    servers = command("doctor", "--json", code=1)["servers"]
     assert [(s["name"], s["revision"], s["tools"], s["cause"]) for s in servers] == [
         ("bad", None, 0, cause),
         ("s", "2025-11-25", 3, None),
     ]
-    assert not any(map(alive, (folder.root / "pids").read_text().split()))
+    until(lambda: not any(map(alive, (folder.root / "pids").read_text().split())))
     assert not (folder.root / "calls").exists()

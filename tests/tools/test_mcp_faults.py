@@ -1,7 +1,9 @@
 """Servers that are down, hang, die, flood or make noise."""
 
 import asyncio
+import os
 import re
+import signal
 import socket
 import subprocess
 
@@ -12,6 +14,7 @@ from tests.support.mcp_servers import alive, gone, raw, soon
 from tests.support.night import run_now
 from tiercron.core.errors import Failed, NotNow
 from tiercron.runs.tools.mcp import connection, servers, stdio
+from tiercron.runs.tools.mcp.faults import Unavailable
 
 STDOUT = "flooded stdout with output that answers no request"
 FAULTS = {
@@ -53,7 +56,7 @@ async def test_a_listing_that_hangs_ends_the_server(mcp_home):
     )
     hung = lease.connection()
     await soon(lambda: hung.started)
-    with pytest.raises(Exception, match="did not answer within 50ms when asked for its tools"):
+    with pytest.raises(Unavailable, match="did not answer within 50ms when asked for its tools"):
         await hung.tools(0.05)
     await gone(*mcp_home.noted("pids"))
 
@@ -151,14 +154,14 @@ async def test_a_cancelled_call_ends_its_server(mcp_home):
 async def test_a_server_that_died_while_idle_is_started_again(mcp_home):
     user = (await mcp_home.serve(raw())).run()
     pid = await user.pid()
-    subprocess.run(["kill", "-9", str(pid)], check=True)
+    os.kill(pid, signal.SIGKILL)
     await gone(*mcp_home.noted("pids"))
     await soon(lambda: not mcp_home.engine.runtime.shared(servers.Servers)._open)
     assert not (await user.call("send")).is_error
 
 
 async def test_killing_tiercron_ends_the_server_and_its_child(mcp_home, folder, sim):
-    folder.settings(mcp_servers={"s": raw("plain-child")}).job(tools={"mcp": {"s": "all"}})
+    folder.settings(mcp_servers={"s": raw()}).job(tools={"mcp": {"s": "all"}})
     sim.agent([tool_call("s__send", do="hang", block=True)])
     with subprocess.Popen(folder.argv("run", "job"), env=folder.environ) as process:
         try:
@@ -201,7 +204,7 @@ async def test_the_pause_grows_to_five_minutes(mcp_home):
     runtime.clock, real = lambda: now, runtime.clock
     for _ in range(8):
         for _ in range(3):
-            outage = shared.note_outage("s", _s(mcp_home), Exception(), only_calls=False)
+            outage = shared.note_outage("s", _s(mcp_home), Unavailable(""), only_calls=False)
         pauses.append(outage.retry_at - now)
         now = outage.retry_at
     runtime.clock = real
@@ -241,7 +244,11 @@ async def test_over_http_only_what_was_surely_not_done_is_done_again(mcp_home, r
     remote.faults = [413]
     refused = await user.call("send")
     assert "HTTP 413" in refused.text and not refused.unknown
-    remote.faults = [429]
+    remote.status = 502
+    assert (await user.call("send")).unknown
+    with pytest.raises(NotNow, match="HTTP 502"):
+        await user.call("send")
+    remote.status, remote.faults = None, [429]
     with pytest.raises(NotNow, match="HTTP 429"):
         await user.call("send")
 

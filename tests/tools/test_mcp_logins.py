@@ -35,18 +35,18 @@ def protected(remote, monkeypatch):
     return remote
 
 
-def test_login_list_and_remove_as_commands(folder, protected):
+def test_login_list_and_remove_as_commands(folder, protected, command):
     folder.settings(mcp_servers={"s": {"url": protected.url}})
     argv = folder.argv("auth", "login", "s")
     with subprocess.Popen(argv, env=folder.environ, stdout=subprocess.PIPE, text=True) as process:
         browse(process.stdout.readline())
         assert "Logged in to s, which has 10 tools." in process.communicate()[0]
-    assert folder.json("auth", "list", "s") == [
+    assert command("auth", "list", "s", "--json") == [
         {"provider": "mcp:s", "label": "login", "source": "login"}
         | {"requests": None, "cooldowns": [], "expired": False}
     ]
     folder.settings(mcp_servers=None)
-    assert folder.cli("auth", "remove", "s").stdout == "Removed the login to s.\n"
+    assert command("auth", "remove", "s").stdout == "Removed the login to s.\n"
     assert not folder.rows("SELECT * FROM server_logins")
 
 

@@ -106,3 +106,17 @@ async def test_an_abandoned_call_cannot_ask_on_another_runs_behalf(mcp_home, fol
     await soon(lambda: len(mcp_home.noted("calls")) == 3)
     folder.write("go", "")
     assert (await waiting).text != f"send in {pid}" and not sim.requests
+
+
+async def test_waiting_for_a_turn_raises_no_alert(mcp_home, folder):
+    await mcp_home.serve(raw(sampling=True))
+    other = mcp_home.run()
+    await other.offered()
+    other.run.job, other.run.caller.trial = other.run.job.model_copy(update={"timeout": 0.1}), False
+    first = asyncio.create_task(mcp_home.run().call("look", after="go"))
+    await soon(lambda: mcp_home.noted("calls"))
+    with pytest.raises(NotNow, match="busy with other calls"):
+        await other.call("send")
+    folder.write("go", "")
+    assert not (await first).is_error and mcp_home.noted("calls") == ["look"]
+    assert not folder.rows("SELECT * FROM incidents")

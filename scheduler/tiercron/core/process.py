@@ -26,6 +26,10 @@ _PIPE_GRACE = 0.5
 
 # The watcher's stdin ends when tiercron does, however it dies.
 _WATCH = 'read -r group && { read -r _; kill -s KILL -- "-$group"; }'
+# On Linux, whatever has left the group can be found by a variable that it inherited.
+_SWEEP = """for file in $(grep -lsF -e "$1" /proc/[0-9]*/environ); do
+    pid=${file#/proc/}; kill -s KILL "${pid%/*}"
+done"""
 # The child does nothing until its watcher knows of it.
 _GATE = 'read -r _ && exec "$@"'
 
@@ -114,12 +118,24 @@ class Child(asyncio.SubprocessProtocol):
 
 @asynccontextmanager
 async def spawn(
-    argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], line_limit: int = MAX_INPUT
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    line_limit: int = MAX_INPUT,
+    ends_daemons: bool = False,
 ) -> AsyncIterator[Child]:
-    """Run a program for the length of the block."""
+    """Run a program for the length of the block.
+
+    With `ends_daemons`, what it has started in sessions of their own ends too.
+    """
+    watch = [_WATCH]
+    if ends_daemons:
+        mark = os.urandom(16).hex()
+        env, watch = {**env, "TIERCRON_PROCESS": mark}, [f"{_WATCH}; {_SWEEP}", "sh", mark]
     try:
         watcher = await asyncio.create_subprocess_exec(
-            *(_SHELL, "-c", _WATCH),
+            *(_SHELL, "-c", *watch),
             stdin=asyncio.subprocess.PIPE,
             stdout=DEVNULL,
             stderr=DEVNULL,

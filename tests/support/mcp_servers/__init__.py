@@ -1,13 +1,16 @@
 """Servers for the tests of MCP, and a home in which to call them."""
 
 import asyncio
+import json
 import sys
 from contextlib import AsyncExitStack, suppress
 from itertools import count
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from tiercron.cli.main import cli
 from tiercron.config.catalog import load_job
 from tiercron.engine.assembly import open_engine
 from tiercron.runs.job_run import JobRun
@@ -95,7 +98,7 @@ async def mcp_home(folder):
     mcp_home = McpHome(folder)
     yield mcp_home
     await mcp_home.close()
-    assert not any(map(alive, mcp_home.noted("pids")))
+    await soon(lambda: not any(map(alive, mcp_home.noted("pids"))))
 
 
 @pytest.fixture(scope="session")
@@ -110,3 +113,16 @@ def _remote():
 def remote(_remote):
     _remote.reset()
     return _remote
+
+
+@pytest.fixture
+def command(folder, monkeypatch):
+    """Runs the command in the test's process, which has imported the SDK already."""
+    monkeypatch.setattr("tiercron.cli.work.log_to_stderr", lambda level: None)
+
+    def command(*args, code=0):
+        done = CliRunner().invoke(cli, ["--home", str(folder.root), *args], catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return json.loads(done.stdout) if "--json" in args else done
+
+    return command

@@ -86,9 +86,8 @@ def listed(number):
     write({"id": number, "result": {"tools": tools, **more.get(MODE, {})}}, noise)
 
 
-# The child is in a process group of its own, as one that `timeout` or a shell starts would be.
-own_group = {} if MODE == "plain-child" else {"process_group": 0}
-note("pids", f"{os.getpid()} {subprocess.Popen(['sleep', '600'], **own_group).pid}")
+# The child is in a session of its own, as a browser that a server starts is.
+note("pids", f"{os.getpid()} {subprocess.Popen(['sleep', '600'], start_new_session=True).pid}")
 misbehave(MODE)
 for line in sys.stdin:
     message = json.loads(line)

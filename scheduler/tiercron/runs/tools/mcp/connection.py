@@ -163,7 +163,7 @@ class Connection:
             if self._client:
                 yield self._client
                 return
-            self.broken = True
+            self.retired = True
             fault = self._fault or Unavailable(f"did not start within {span(start_within)}")
             raise fault if isinstance(fault, Unavailable) else Unavailable(fault.why, fault.fix)
         finally:
@@ -204,10 +204,10 @@ class Connection:
     ) -> types.CallToolResult:
         """The server has `start` seconds to be ready. `deadline` is on the event loop's clock."""
         now = asyncio.get_running_loop().time
-        ready_by = now() + start
+        turn_by = (now() + deadline) / 2
         async with self._in_use(start) as client:
             alone = self.server.sampling and self._has_session
-            async with self._turn(sampler, ready_by) if alone else nullcontext():
+            async with self._turn(sampler, turn_by) if alone else nullcontext():
                 token, self.called = _sampler.set(sampler), True
                 try:
                     async with self._request(max(deadline - now(), 0)):
@@ -234,7 +234,7 @@ class Connection:
             async with asyncio.timeout_at(until):
                 await self._one_at_a_time.acquire()
         except TimeoutError:
-            raise Unavailable("is busy with another call") from None
+            raise faults.Busy("is busy with other calls") from None
         self._only_sampler = sampler
         try:
             yield

@@ -27,6 +27,10 @@ class SessionEnded(Unavailable):
     """The request was not taken, and a new connection may take it at once."""
 
 
+class Busy(Unavailable):
+    """It works, but this call's turn did not come."""
+
+
 class Lost(ServerFault):
     """The request was sent, and nobody knows what became of it."""
 

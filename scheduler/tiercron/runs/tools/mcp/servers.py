@@ -11,7 +11,7 @@ from tiercron.runs.tools.mcp.faults import Unavailable
 from tiercron.store.runtime import Runtime
 
 START_WITHIN = 60
-_FIRST_PAUSE, _LONGEST_PAUSE = 5, 300
+FIRST_PAUSE, _LONGEST_PAUSE = 5, 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Servers:
         if last and now < last.retry_at:  # Runs that fail together count once.
             retry_at, pause = last.retry_at, last.pause
         else:
-            pause = min(2 * last.pause, _LONGEST_PAUSE) if last else _FIRST_PAUSE
+            pause = min(2 * last.pause, _LONGEST_PAUSE) if last else FIRST_PAUSE
             retry_at = now + pause
         self.outages[name] = Outage(server, fault, retry_at, pause, only_calls)
         return self.outages[name]
@@ -109,6 +109,12 @@ class Lease:
             self._held = None
             self._runtime.shared(Servers).give_back(held)
 
+    def retire(self, connection: Connection) -> None:
+        """Have this run's next request made on a new connection."""
+        connection.retired = True
+        if connection is self._held:
+            self.release()
+
     async def tools(self, within: float = START_WITHIN) -> list[types.Tool]:
         """Raises Unavailable."""
         connection = self.connection()
@@ -120,6 +126,7 @@ class Lease:
         try:
             return await connection.tools(within)
         except Unavailable as fault:
+            self.retire(connection)
             if connection.old or not connection.exited_at_start:
                 raise with_last_words(fault, connection) from None
         self._old = True  # Some older servers exit when they are asked about the 2026 revision.

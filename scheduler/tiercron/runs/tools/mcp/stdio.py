@@ -62,7 +62,9 @@ class ProcessLink:
         argv, env = command_line(home, self._name, server), environment(home, server)
         incoming, for_reading = anyio.create_memory_object_stream[SessionMessage | Exception]()
         for_writing, outgoing = anyio.create_memory_object_stream[SessionMessage]()
-        async with spawn(argv, cwd=home.root, env=env, line_limit=MOST_BYTES) as child:
+        async with spawn(
+            argv, cwd=home.root, env=env, line_limit=MOST_BYTES, ends_daemons=True
+        ) as child:
             self._child = child
             work = self._read(child, incoming), self._write(child, outgoing), self._watch(child)
             tasks = [asyncio.create_task(each) for each in work]

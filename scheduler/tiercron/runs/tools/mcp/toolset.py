@@ -23,6 +23,7 @@ from tiercron.runs.tools.mcp.faults import Lost, Refused, TimedOut, Unavailable
 from tiercron.runs.tools.mcp.results import output_of
 from tiercron.runs.tools.mcp.sampling import Sampler
 from tiercron.runs.tools.mcp.servers import (
+    FIRST_PAUSE,
     START_WITHIN,
     Lease,
     Outage,
@@ -149,19 +150,18 @@ class McpTools:
             start = min(START_WITHIN, (deadline - asyncio.get_running_loop().time()) / 2)
             try:
                 result = await connection.call(tool, arguments, sampler, start, deadline)
+            except faults.Busy as fault:
+                soon = self._run.runtime.clock() + FIRST_PAUSE
+                raise NotNow(in_words(self._name, fault), soon) from None
             except Unavailable as fault:
                 if not (may_repeat and isinstance(fault, faults.SessionEnded)):
                     told = with_last_words(fault, connection)
                     raise await self._down(told, only_calls=connection.started) from None
             except Lost as fault:
-                if isinstance(fault, TimedOut):
-                    self._lease.release()
-                    return self._lost(fault, connection, effect)
-                if effect is Effect.ACTS or not may_repeat:
-                    return self._lost(fault, connection, effect)
                 # A new connection shows whether the server is down, or only this call fails.
-                connection.retired = True
-                self._lease.release()
+                self._lease.retire(connection)
+                if effect is Effect.ACTS or isinstance(fault, TimedOut) or not may_repeat:
+                    return self._lost(fault, connection, effect)
             except Refused as fault:
                 return self._error(f"{fault.why}.")
             else:
