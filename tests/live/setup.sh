@@ -1,5 +1,5 @@
 #!/bin/sh
-# Put llama.cpp and a small model where the live tests look for them. Does only what is missing.
+# Put llama.cpp and two small models where the live tests look for them. Does only what is missing.
 # The Python that runs it ($PYTHON, else the checkout's .venv) needs the `live` extra.
 set -eu
 
@@ -20,7 +20,11 @@ if ! command -v llama-server >/dev/null && [ ! -x "$live/llama/bin/llama-server"
         --override-channels --channel conda-forge 'llama.cpp=*=cpu*'
 fi
 
-if [ ! -f "$live/model.gguf" ]; then
-    "$python" "$here/convert.py" HuggingFaceTB/SmolLM2-135M-Instruct "$live/model.part"
-    mv "$live/model.part" "$live/model.gguf"
-fi
+convert() {
+    [ ! -f "$live/$2.gguf" ] || return 0
+    "$python" "$here/convert.py" "$1" "$live/$2.part"
+    mv "$live/$2.part" "$live/$2.gguf"
+}
+
+convert HuggingFaceTB/SmolLM2-135M-Instruct model
+convert HuggingFaceTB/SmolLM2-360M-Instruct agent

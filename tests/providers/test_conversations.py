@@ -9,6 +9,8 @@ from tests.providers.test_tools import ADD, after, calls_in
 from tests.support.agents import results, tool_call
 from tests.support.night import call as plain_call
 from tests.support.night import virtual
+from tiercron.config.catalog import load_job
+from tiercron.config.problems import ConfigError
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Hop, Image, Message, Request, Tool, ToolResult
 from tiercron.core.outcomes import Outcome
@@ -128,10 +130,12 @@ async def test_thinking_after_an_edit_is_dropped_once_and_later_thinking_is_kept
         system, _, *rest = talk.request.messages
         talk.request = replace(talk.request, messages=(system, Message("user", ("Sum.",)), *rest))
         await talk.turns(3, "anthropic")
-    assert outcomes(night) == ".x..."
-    assert_each_begins_with_the_last(night.sim.requests[2:])
-    turns = night.sim.requests[-1].body["messages"][1::2]
-    assert [turn["content"][0]["type"] for turn in turns] == ["tool_use", "thinking", "thinking"]
+        talk.request = replace(talk.request, messages=(system, Message("user", ("A summary.",))))
+        await talk.turns(2, "anthropic")
+    assert outcomes(night) == ".x....."
+    assert_each_begins_with_the_last(night.sim.requests[2:5])
+    turns = [turn for n in (4, 6) for turn in night.sim.requests[n].body["messages"][1::2]]
+    assert [turn["content"][0]["type"] for turn in turns] == ["tool_use", *["thinking"] * 3]
 
 
 @virtual
@@ -274,3 +278,9 @@ async def test_a_reservation_covers_the_tools_and_the_write_to_the_cache(night):
         with pytest.raises(Failed) as refused:
             await talk.turn("anthropic")
     assert f"may cost ${most_tokens(talk.request) * 1.25e-3:.4g}" in str(refused.value)
+
+
+def test_a_job_cannot_name_tools_in_its_params_too(folder):
+    folder.job(tools={"delegate": True}, params={"tools": [{"type": "web_search"}]})
+    with pytest.raises(ConfigError, match="cannot replace the job's `tools`"):
+        load_job(folder.load(), "job")

@@ -2,11 +2,15 @@
 
 import base64
 import json
+from dataclasses import replace
+from hashlib import sha256
 
 import pytest
 from pydantic import TypeAdapter
 
-from tests.providers.calls import KEY
+from tests.providers.calls import KEY, ask
+from tests.providers.test_tools import ADD, after
+from tests.support.agents import tool_call
 from tiercron.core.messages import (
     Hop,
     Image,
@@ -28,6 +32,7 @@ SCHEMA = {
 }
 NAMED = {"name": "result", "schema": SCHEMA, "strict": True}
 JSON = '{"a": "simulated"}'
+CACHE = sha256(b"c").hexdigest()[:32]
 REQUEST = Request(
     (
         Message("system", ("Be terse.",)),
@@ -85,6 +90,103 @@ def assert_alike(sim, *headers):
         assert [ours.headers[name] for name in headers] == [
             theirs.headers[name] for name in headers
         ]
+
+
+async def two_turns(sim, call, **provider):
+    """Ours, plain and streamed, after the SDK's."""
+    for streamed in False, True:
+        request = replace(ask("Hi", max_tokens=50), tools=(ADD,), conversation="c")
+        reply = await call(request, stream=streamed, **provider)
+        assert (await call(after(request, reply), stream=streamed, **provider)).text == "Done."
+    bodies = [got.body for got in sim.requests]
+    assert bodies[4:] == bodies[:4]
+
+
+def play_an_agent(sim):
+    sim.requests.clear()
+    sim.agent([["Both.", tool_call("add", a=1), tool_call("add", a=2)], "Done."], thinks=True)
+    return {"name": "add", "description": "Adds."}, [{"role": "user", "content": "Hi"}]
+
+
+async def chat_with_tools(sdk, sim, call):
+    from openai.lib.streaming.chat import ChatCompletionStreamState
+
+    tool, opening = play_an_agent(sim)
+    tools = [{"type": "function", "function": tool | {"parameters": ADD.schema}}]
+    asked = {"model": "m", "tools": tools, "max_completion_tokens": 50, "prompt_cache_key": CACHE}
+
+    def streamed(**asked):
+        state = ChatCompletionStreamState()
+        usage = {"include_usage": True}
+        for chunk in sdk.chat.completions.create(**asked, stream=True, stream_options=usage):
+            state.handle_chunk(chunk)
+        return state.get_final_completion()
+
+    for create in sdk.chat.completions.create, streamed:
+        said = create(messages=opening, **asked).choices[0].message
+        fields = {"id": True, "type": True, "function": {"name", "arguments"}}
+        turn = said.model_dump(include={"role", "content", "reasoning_content"})
+        turn["tool_calls"] = [each.model_dump(include=fields) for each in said.tool_calls]
+        answers = [
+            {"role": "tool", "tool_call_id": each.id, "content": f"got {each.function.arguments}"}
+            for each in said.tool_calls
+        ]
+        create(messages=[*opening, turn, *answers], **asked)
+    await two_turns(sim, call, preset="openai")
+
+
+async def responses_with_tools(sdk, sim, call):
+    tool, opening = play_an_agent(sim)
+    opening[0]["type"] = "message"
+    tools = [tool | {"type": "function", "parameters": ADD.schema, "strict": False}]
+    asked = {"model": "m", "tools": tools, "max_output_tokens": 50, "prompt_cache_key": CACHE}
+
+    def streamed(**asked):
+        with sdk.responses.stream(**asked) as stream:
+            return stream.get_final_response()
+
+    for create in sdk.responses.create, streamed:
+        thought, said, *calls = create(input=opening, store=False, **asked).output
+        turn = [
+            thought,
+            said.model_dump(include={"type", "role", "phase"}) | {"content": said.content[0].text},
+            *(c.model_dump(include={"type", "call_id", "name", "arguments"}) for c in calls),
+            *(
+                {
+                    "type": "function_call_output",
+                    "call_id": c.call_id,
+                    "output": f"got {c.arguments}",
+                }
+                for c in calls
+            ),
+        ]
+        create(input=[*opening, *turn], store=False, **asked)
+    await two_turns(sim, call, preset="openai", api="responses")
+
+
+async def messages_with_tools(sdk, sim, call):
+    tool, opening = play_an_agent(sim)
+    asked = {"model": "m", "tools": [tool | {"input_schema": ADD.schema}], "max_tokens": 50}
+    asked["cache_control"] = {"type": "ephemeral"}
+
+    def streamed(**asked):
+        with sdk.messages.stream(**asked) as stream:
+            return stream.get_final_message()
+
+    for create in sdk.messages.create, streamed:
+        blocks = create(messages=opening, **asked).content
+        answers = [
+            {
+                "type": "tool_result",
+                "tool_use_id": block.id,
+                "is_error": False,
+                "content": [{"type": "text", "text": f"got {json.dumps(block.input)}"}],
+            }
+            for block in blocks[-2:]
+        ]
+        turn = {"role": "assistant", "content": blocks}, {"role": "user", "content": answers}
+        create(messages=[*opening, *turn], **asked)
+    await two_turns(sim, call, preset="anthropic", api="anthropic")
 
 
 # One test for each SDK, since importing one takes seconds in every worker that does.
@@ -157,6 +259,9 @@ async def test_openai(sim, call):
         {"type": "function_call_output", "call_id": "c2", "output": "The tool failed.\n\nNo"},
     ]
 
+    await chat_with_tools(sdk, sim, call)
+    await responses_with_tools(sdk, sim, call)
+
     sim.fail("rate_limit")
     with pytest.raises(openai.RateLimitError) as raised:
         sdk.with_options(max_retries=0).responses.create(**asked)
@@ -205,6 +310,8 @@ async def test_anthropic(sim, call):
     ]
 
     assert sdk.messages.create(model="m", max_tokens=50, messages=EARLIER).content[0].text == ANSWER
+    await messages_with_tools(sdk, sim, call)
+
     sim.fail("auth")
     with pytest.raises(anthropic.AuthenticationError):
         sdk.messages.create(**asked)

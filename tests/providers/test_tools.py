@@ -232,6 +232,7 @@ def test_a_cache_is_asked_for_only_where_it_is_taken_and_will_be_read(preset, ap
     talk = replace(ASK, conversation="c")
     assert hints(talk) == {hint} - {None}
     assert not hints(ASK)
+    assert not hints(replace(talk, tools=()))
     assert not hints(replace(talk, params={"cache_control": None, "prompt_cache_key": None}))
 
 

@@ -142,6 +142,8 @@ def _broken_rules(job: Job) -> Iterator[Fault]:
     for setting in job.model_fields_set & {"confirm", "approve_tools", "max_turns"}:
         if not (job.tools or job.skills):
             yield (setting,), "is about a job's `tools`, and this one has none"
+    if job.tools and "tools" in job.params:
+        yield ("params", "tools"), "cannot replace the job's `tools`; remove one of the two"
     yield from _broken_item_rules(job)
 
 

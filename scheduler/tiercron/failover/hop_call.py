@@ -73,7 +73,11 @@ class HopCall:
         self._paced = PacedCall(pacer, pools, sender, search) if pacer else None
         """Set while a bulk job uses this model, also for the calls of other jobs."""
         self._conversation = self._request.conversation, search.hop
-        self._fixes: tuple[ParameterFix, ...] = sender.caller.fixes.get(self._conversation, ())
+        self._fixes: tuple[ParameterFix, ...] = ()
+        if known := sender.caller.fixes.get(self._conversation):
+            # A summary may have replaced the messages that a fix was for.
+            length = len(self._request.messages)
+            self._fixes = tuple(fix for fix in known if (fix.messages or 0) <= length)
         self._most_fixes = len(self._fixes) + _MOST_FIXES
         self._lasting = self._fixes
         """Those that the next turn would need too, unlike a cap that fits only this one."""
@@ -151,7 +155,7 @@ class HopCall:
             if isinstance(result, Reply):
                 self._history.wasted.pop(self._history_key, None)
                 self._history.cut_at.pop(self._history_key, None)
-                if self._lasting and self._request.conversation:
+                if self._request.conversation and (self._lasting or sender.caller.fixes):
                     sender.caller.fixes[self._conversation] = self._lasting
                 return result
             if self._amend_request(out, result):

@@ -65,7 +65,8 @@ def build_for(
 ) -> Json:
     provider, quirks = endpoint.provider, endpoint.quirks
     renames, given, tools = dict(quirks.renames), request.params, request.tools
-    if request.conversation:
+    continues = bool(request.conversation and tools)  # Without tools, the first answer ends it.
+    if continues:
         hints = tool_params.cache_hints(request.conversation, model, provider.api, quirks)
         given = {**hints, **given}
     params = {
@@ -92,7 +93,7 @@ def build_for(
                 modes = (JsonMode.OBJECT,) if fix.rename and JsonMode.OBJECT in modes else ()
         fixes = tuple(fix for fix in fixes if fix.param != JSON_FORMAT)
         plan = schemas.plan(request.json, modes, quirks.shows_schema)
-        messages = _instructed(messages, plan.instruction, bool(request.conversation))
+        messages = _instructed(messages, plan.instruction, continues)
     if mode is Mode.FLEX:
         params["service_tier"] = "flex"
     elif mode is Mode.BATCH:
@@ -106,7 +107,7 @@ def build_for(
         shared_text.mark(body, request, provider.api, quirks)
     for fix in fixes:
         _apply(fix, body)
-    if request.conversation and provider.api == "anthropic":
+    if continues and provider.api == "anthropic":
         anthropic.cache_system_prompt(body)
     return body
 

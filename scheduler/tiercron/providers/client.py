@@ -16,13 +16,14 @@ import httpx
 from tiercron.config.provider import Provider
 from tiercron.core.clock import Clock, span
 from tiercron.core.http import TooLarge, Transport, read_body
-from tiercron.core.messages import Reply, Request
+from tiercron.core.messages import Reply, Request, ToolCall
 from tiercron.core.outcomes import Failure, Mode, Outcome, ParameterFix, Scope
 from tiercron.providers import bodies, cut_prompts, flex, replies
 from tiercron.providers.endpoints import Endpoint
 from tiercron.providers.error_body import tidy
 from tiercron.providers.rate_limits import stated_limits
 from tiercron.providers.replies import Arrival
+from tiercron.providers.tool_errors import NO_TOOLS
 
 MOST_BYTES = 32 * 2**20
 
@@ -36,6 +37,7 @@ _OFF_THE_LOOP = 2**20
 _SHOW_TIMEOUT = 10
 _SHOW_KEPT = 10
 _PS_TIMEOUT = 2
+_LLAMA = "llama.cpp"
 
 
 def preview(
@@ -103,6 +105,17 @@ class Client:
             endpoint, secret, request, body, fixes, context, switched, is_flex
         )
         result = await self.read(sent, arrival, len(content))
+        if request.tools and isinstance(result, Reply) and arrival.headers.get("server") == _LLAMA:
+            calls = any(isinstance(part, ToolCall) for part in result.parts)
+            if not calls and await self._template_drops_tools(endpoint, model, headers):
+                result = Failure(
+                    Outcome.MALFORMED,
+                    Scope.REQUEST,
+                    arrival.status,
+                    detail=f"{NO_TOOLS}: its chat template leaves them out",
+                    billed=True,
+                    usage=result.usage,
+                )
         if read_limits and (limits := stated_limits(arrival.headers, self.clock())):
             return replace(result, limits=limits)
         return result
@@ -150,7 +163,7 @@ class Client:
         headers = with_key(endpoint, secret, oauth=True)
         question = jsonlib.dumps({"model": model})
         try:
-            url = endpoint.ollama_url("show")
+            url = endpoint.own_url("api/show")
             status, body = await self._ask(provider, url, headers, question, _SHOW_TIMEOUT)
             if status == 200:
                 return bool(jsonlib.loads(body).get("remote_host"))
@@ -165,11 +178,22 @@ class Client:
     ) -> int | None:
         """The context that an Ollama has just run the model with; None if it does not say."""
         try:
-            url = endpoint.ollama_url("ps")
+            url = endpoint.own_url("api/ps")
             _, body = await self._ask(endpoint.provider, url, headers, None, _PS_TIMEOUT)
         except (httpx.HTTPError, TimeoutError):
             return None
         return cut_prompts.context_length(body, model)
+
+    async def _template_drops_tools(
+        self, endpoint: Endpoint, model: str, headers: dict[str, str]
+    ) -> bool:
+        """llama.cpp then answers as if none were offered, and says so only when asked."""
+        try:
+            url = endpoint.own_url("props").copy_add_param("model", model)
+            _, body = await self._ask(endpoint.provider, url, headers, None, _PS_TIMEOUT)
+            return jsonlib.loads(body)["chat_template_caps"]["supports_tools"] is False
+        except (httpx.HTTPError, TimeoutError, ValueError, TypeError, LookupError):
+            return False
 
     def endpoint(self, provider: Provider) -> Endpoint:
         known = self._endpoints.get(provider.name)

@@ -46,10 +46,10 @@ class Endpoint:
         root = self.url.path.removesuffix(_PATHS[self.provider.api])
         return self.url.copy_with(path=root + path)
 
-    def ollama_url(self, name: str) -> httpx.URL:
-        """Ollama's own API stands beside `/v1`."""
+    def own_url(self, path: str) -> httpx.URL:
+        """The own APIs of Ollama and llama.cpp stand beside `/v1`."""
         root = self.url.path.removesuffix(_PATHS[self.provider.api]).removesuffix("/v1")
-        return self.url.copy_with(path=f"{root}/api/{name}")
+        return self.url.copy_with(path=f"{root}/{path}")
 
 
 def _quirks_of(provider: Provider) -> Quirks:
