@@ -124,7 +124,8 @@ def test_jobs(route, tmp_path, monkeypatch):
     assert not (tmp_path / "state").exists()
 
     measured = {"greet": Usage(1000, 100)}
-    monkeypatch.setattr("tiercron.cli.route_jobs.read_if_any", lambda *_: measured)
+    with Database.of(load_home(tmp_path)):
+        monkeypatch.setattr("tiercron.store.reports.mean_usage", lambda _: measured)
     diary, greet = json.loads(route("--jobs", "--json").stdout)
     assert (diary["recommended_model"], diary["monthly_usd"]) == ("lab/small", None)
     assert (greet["tier"], greet["recommended_tier"]) == ("strong", "fast")

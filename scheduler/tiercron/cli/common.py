@@ -3,7 +3,8 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from tiercron.core.redaction import printable, redact
 if TYPE_CHECKING:
     from tiercron.config.home import Home
 
+_PROGRESS_EVERY = 3
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -95,6 +97,19 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     """On a terminal the table is made to fit; in a pipe a row stays on one line, for grep."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     click.echo("\n".join(lay_out(headers, rows, width)))
+
+
+def progress_lines(things: str) -> Callable[[int, int], None]:
+    """Says how many things are finished, every few seconds."""
+    said_at = time.monotonic()
+
+    def progress(finished: int, total: int) -> None:
+        nonlocal said_at
+        if time.monotonic() - said_at >= _PROGRESS_EVERY:
+            said_at = time.monotonic()
+            say(f"{finished:,} of {total:,} {things}", err=True)
+
+    return progress
 
 
 @contextmanager

@@ -45,6 +45,7 @@ _SECTIONS = {
         "deny": ("confirm", "Refuse that call, and let the run go on."),
         "retry": ("run", "Go on with a run that did not end well."),
         "replay": ("run", "Try today's job file on a run's stored inputs."),
+        "compare": ("compare", "See whether a cheaper model says what a job's own said."),
         "backfill": ("run", "Run the past slots that have no ok run."),
     },
     "The morning after": {

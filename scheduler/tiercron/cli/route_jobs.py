@@ -1,41 +1,54 @@
-"""`tiercron route --jobs`: what each job costs as it is routed."""
+"""`tiercron route --jobs`: what each job costs as it is routed, and where it could save."""
 
 import sys
 from dataclasses import asdict
+from datetime import datetime, tzinfo
+from functools import partial
 from math import ceil
 
 from tiercron.cli.common import home_root, print_json, print_table, say
 from tiercron.config.catalog import Watcher
 from tiercron.core.clock import system_clock
-from tiercron.runs.forecast import LIKELY_OUTPUT, Forecast, forecast
+from tiercron.runs.compare.advice import Advice, Finding, advise
+from tiercron.runs.forecast import LIKELY_OUTPUT, Forecast
 from tiercron.store.database import read_if_any
-from tiercron.store.reports import mean_items, mean_turns, mean_usage
+from tiercron.store.wording import short_time
 
 
 def compare_jobs(as_json: bool) -> None:
     catalog = Watcher(home_root()).catalog
-    measured = read_if_any(catalog.home, mean_usage) or {}
-    lists = [name for name, job in catalog.jobs.items() if job.for_each]
-    items = read_if_any(catalog.home, lambda conn: {n: mean_items(conn, n) for n in lists}) or {}
-    agents = [name for name, job in catalog.jobs.items() if job.tools]
-    talks = read_if_any(catalog.home, lambda conn: {n: mean_turns(conn, n) for n in agents}) or {}
-    now, rows = system_clock(), []
-    for name, job in sorted(catalog.jobs.items()):
-        usage, turns = (
-            (talks.get(name) or (None, None)) if job.tools else (measured.get(name), None)
-        )
-        if job.prompt:
-            rows.append(forecast(catalog.home.settings, job, usage, now, items.get(name), turns))
+    settings, jobs = catalog.home.settings, [job for _, job in sorted(catalog.jobs.items())]
+    read = partial(advise, settings=settings, jobs=jobs, now=system_clock())
+    advice = read_if_any(catalog.home, read) or read(None)
     if as_json:
-        print_json([asdict(row) for row in rows])
-    elif rows:
-        _show(rows)
+        print_json([_as_json(each, settings.timezone) for each in advice])
+    elif advice:
+        _show([each.forecast for each in advice])
+        _show_advice(advice, settings.timezone)
     else:
         say("No job has a prompt.")
     for error in catalog.broken.values():
         say(f"error: {error}", "red", err=True)
     if catalog.broken:
         sys.exit(2)
+
+
+def _as_json(advice: Advice, zone: tzinfo) -> dict[str, object]:
+    def finding(found: Finding) -> dict[str, object]:
+        return asdict(found) | {"at": datetime.fromtimestamp(int(found.at), zone).isoformat()}
+
+    whole = asdict(advice.forecast) | {
+        "evidence": list(map(finding, advice.evidence)),
+        "move": advice.move and finding(advice.move),
+    }
+    if move := advice.move:
+        whole |= {
+            "basis": "evidence",
+            "recommended_tier": move.tier,
+            "recommended_model": move.model,
+            "recommended_monthly_usd": move.monthly_usd,
+        }
+    return whole
 
 
 def _dollars(amount: float | None, estimated: bool) -> str:
@@ -89,3 +102,40 @@ def _show(rows: list[Forecast]) -> None:
         say("Until a job with `for_each` has run, each run is taken to have `max_items` items.")
     if any(row.estimated and row.turns for row in rows):
         say("Until a job with `tools` has run, it is taken to use `max_turns`, with long results.")
+
+
+def _show_advice(advice: list[Advice], zone: tzinfo) -> None:
+    lines = [_evidence_line(each, found, zone) for each in advice for found in each.evidence]
+    untested = [
+        each.forecast.job
+        for each in advice
+        if each.comparable and each.forecast.pinned and all(f.lapsed for f in each.evidence)
+    ]
+    if untested:
+        lines.append(
+            f"No evidence for moving {', '.join(untested)}. `tiercron compare "
+            f"{untested[0] if len(untested) == 1 else 'JOB'}` tries cheaper models on stored runs."
+        )
+    if lines:
+        say()
+    for line in lines:
+        say(line)
+
+
+def _evidence_line(advice: Advice, found: Finding, zone: tzinfo) -> str:
+    job, day = advice.forecast.job, short_time(found.at, zone)[:10]
+    if found.lapsed:
+        why = "the job's prompt or model has changed"
+        return f"{job}: the evidence of {day} on {found.model} has lapsed, since {why}."
+    fields = f" in {', '.join(found.fields)}" if found.fields else ""
+    counts = f"{found.agreed:,} of {found.cases:,} cases{fields} on {day}"
+    counts += f", for a target of {found.target * 100:g}%"
+    saving = _dollars(found.saving_usd, advice.forecast.estimated)
+    if found is advice.move:
+        pin = f"tier: {found.tier}" if found.tier else f"model: {found.model}"
+        instead = " in place of its `model`" if found.tier and advice.forecast.pin else ""
+        move = f"{job}: `{pin}`{instead} would save {saving} a month."
+        return f"{move} {found.model} agreed on {counts}."
+    saves = found.verdict == "agrees" and (found.saving_usd or 0) > 0
+    more = f" It would save {saving} a month." if saves else ""
+    return f"{job}: {found.model}: {found.verdict}, with {counts}.{more}"

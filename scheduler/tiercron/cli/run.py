@@ -4,7 +4,6 @@ import difflib
 import json
 import re
 import sys
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -19,6 +18,7 @@ from tiercron.cli.common import (
     current_home,
     json_option,
     print_json,
+    progress_lines,
     read_stdin,
     run_argument,
     say,
@@ -45,7 +45,6 @@ from tiercron.store.wording import money
 _Given = Mapping[str, Path | str]
 
 _EXIT_CODES = {Status.OK: 0, Status.SKIPPED: 0, Status.BLOCKED: 3}
-_PROGRESS_EVERY = 3
 _MOST_AWAITING = 20
 _IMAGE_DATA = re.compile(r'((?:"data:image/\w+;base64,|"data": ")[\w+/]{24})[\w+/=]+')
 _wait_option = click.option(
@@ -237,7 +236,7 @@ def in_session(
     limit: int | None = None,
 ) -> list[int]:
     how = ByHand(60 if wait is None else wait, wait is not None, partial(say, err=True), force)
-    how = replace(how, limit=limit, progress=_progress_lines())
+    how = replace(how, limit=limit, progress=progress_lines("items"))
 
     async def main(engine: Engine) -> list[int]:
         runtime = engine.runtime
@@ -245,19 +244,6 @@ def in_session(
         return await work(Session(engine, how, runs_followers=alone))
 
     return with_engine(home, f"Running {job.name}" if spin else "", main)
-
-
-def _progress_lines() -> Callable[[int, int], None]:
-    """Says how many items are finished, every few seconds."""
-    said_at = time.monotonic()
-
-    def progress(finished: int, total: int) -> None:
-        nonlocal said_at
-        if time.monotonic() - said_at >= _PROGRESS_EVERY:
-            said_at = time.monotonic()
-            say(f"{finished:,} of {total:,} items", err=True)
-
-    return progress
 
 
 def report(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import inf
+from math import ceil, inf
 
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
@@ -11,8 +11,9 @@ from tiercron.core.tokens import likely_tokens
 from tiercron.providers.pricing import context_window, cost
 from tiercron.routing.plan import plan_route
 from tiercron.runs.tools.toolset import MOST_SHOWN
+from tiercron.store.reports import PastRuns
 
-_MONTH = 30 * 86400
+MONTH = 30 * 86400
 LIKELY_OUTPUT = 500
 FULL_RESULT = MOST_SHOWN // 4
 """The tokens of a tool's result that is as long as a model gets at once."""
@@ -61,6 +62,17 @@ def long_conversation(settings: Settings, job: Job, hop: Hop, first: Usage) -> f
     return total
 
 
+def _runs_per_month(settings: Settings, job: Job, now: float, past: PastRuns) -> int:
+    """Those that call a model. With `for_each`, the idle ones are in the mean of its items."""
+    if not job.enabled:
+        return 0
+    begun = past.answered + past.idle
+    if not job.schedule:
+        return begun if job.for_each else past.answered
+    slots = job.schedule.between(now, now + MONTH, job.timezone or settings.timezone, 0).count
+    return slots if job.for_each or not past.answered else ceil(slots * past.answered / begun)
+
+
 def forecast(
     settings: Settings,
     job: Job,
@@ -68,6 +80,7 @@ def forecast(
     now: float,
     items: float | None = None,
     turns: float | None = None,
+    past: PastRuns | None = None,
 ) -> Forecast:
     """For an agent, `measured` is the mean of its turns, of which a conversation has `turns`."""
     current = plan_route(settings, job)
@@ -76,9 +89,7 @@ def forecast(
     if model and settings.is_local(model):
         guessed_model = model  # Never suggest taking a job off the owner's machines.
 
-    runs = 0
-    if job.schedule and job.enabled:
-        runs = job.schedule.between(now, now + _MONTH, job.timezone or settings.timezone, 0).count
+    runs = _runs_per_month(settings, job, now, past or PastRuns(0, 0))
     usage = measured or likely_usage(job, filter(None, (job.system, job.prompt)))
 
     per_run = (items or job.max_items) if job.for_each else None

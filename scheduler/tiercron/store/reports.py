@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, case, func, select
 
 from tiercron.core.messages import Usage
-from tiercron.core.outcomes import TURNS, Outcome, Status
+from tiercron.core.outcomes import TURNS, WITH_OUTPUT, Outcome, Status
 from tiercron.store.runs import OPEN, REAL, SUMMARY
 from tiercron.store.sql import chunks, rows
 from tiercron.store.tables import Attempt, Run, attempts, jobs, runs, spend
@@ -22,6 +22,13 @@ class Total:
     cost_usd: float
     unpriced: int
     assumed_usd: float
+
+
+@dataclass(frozen=True, slots=True)
+class PastRuns:
+    answered: int
+    idle: int
+    """Those that read their inputs and had nothing to do."""
 
 
 def latest_runs(
@@ -110,6 +117,13 @@ def mean_turns(conn: Connection, job: str) -> tuple[Usage, float] | None:
     )
     turns, conversations, *means = conn.execute(query).one()
     return (Usage(*map(round, means)), turns / int(conversations)) if conversations else None
+
+
+def past_runs(conn: Connection, job: str, since: float) -> PastRuns:
+    its = select(func.sum(runs.c.slots)).where(runs.c.job == job, runs.c.slot >= since, REAL)
+    answered = its.where(runs.c.status.in_(WITH_OUTPUT))
+    idle = its.where(runs.c.status == Status.SKIPPED, runs.c.digest.is_not(None))
+    return PastRuns(int(conn.scalar(answered) or 0), int(conn.scalar(idle) or 0))
 
 
 def mean_items(conn: Connection, job: str) -> float | None:

@@ -1,0 +1,1 @@
+"""Ask whether a cheaper model says what a job's own model said."""
