@@ -266,3 +266,15 @@ def test_check(folder):
     assert 'add `env: {A1: "${A1}"}`' in warnings
     assert "registers no hook that tiercron calls" in warnings
     assert KEYS["A1"] not in warnings
+
+
+async def test_the_person_is_told_why_a_hook_asks(folder, sim):
+    body = """
+        ctx.register_tool("x", "p", S, print)
+        ctx.register_hook("pre_tool_call", lambda **_: {"action": "approve", "message": "Sure?"})
+    """
+    plugin(folder, body)
+    folder.job(tools={"plugins": ["x"]}, hooks=["p"])
+    sim.agent([tool_call("x"), "Done."])
+    assert (await run(folder)).status == "waiting"
+    assert "A hook asks about it: Sure?" in sim.messages[0].body

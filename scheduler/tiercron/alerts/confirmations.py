@@ -46,6 +46,8 @@ def _listed(run: Run, calls: Sequence[Confirmation], *, trusted: bool) -> list[s
         elif len(shown) > room:
             shown, whole = f"{shown[:room]}… ({len(shown) - room:,} more characters)", False
         lines.append(f"{call.tool} {shown}")
+        if call.why and (trusted or not call.sensitive):
+            lines.append(f"A hook asks about it: {printable(call.why)}")
     if not whole:
         lines.append(f"\nThat is not all. Read `tiercron show {run.id}` before you agree.")
     return lines

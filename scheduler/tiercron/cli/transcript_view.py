@@ -74,6 +74,8 @@ def print_awaiting(
     for call in calls[:most]:
         item = call.key.partition("/turn/")[0] + ": " if call.key.startswith("item/") else ""
         say(f"  {item}{call.tool} {one_line(call.arguments)}", err=err)
+        if call.why:
+            say(f"    A hook asks about it: {one_line(call.why)}", err=err)
     if most and len(calls) > most:
         say(f"  And {len(calls) - most:,} more: read `tiercron show {run.id}` first.", err=err)
     if run.deadline <= system_clock():

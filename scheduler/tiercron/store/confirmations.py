@@ -23,6 +23,7 @@ class NewConfirmation:
     tool: str
     arguments: str
     sensitive: bool
+    why: str = ""
 
 
 def decision(conn: Connection, call: NewConfirmation) -> bool | None:

@@ -154,6 +154,8 @@ class Confirmation(Base, table=True):
     """Of the call, so that a decision holds for nothing else."""
     tool: str
     arguments: str = _prose()
+    why: str = _prose()
+    """What a hook that asks for the confirmation has said."""
     sensitive: bool
     asked_at: float | None = _real()
     approved: bool | None

@@ -19,6 +19,8 @@ from tiercron.store.confirmations import NewConfirmation
 if TYPE_CHECKING:
     from tiercron.runs.tools.hooks import Hooks
 
+_LONGEST_WHY = 300
+
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
@@ -55,16 +57,17 @@ async def permit(
         return _IN_A_TRIAL
     if refusal := await would_leak(granted):
         return refusal
+    said = ""
     if hooks and (objection := await _objection(hooks, granted.use)):
         if objection["action"] == "block":
             return Refusal(CallOutcome.REFUSED, objection["text"])
-        confirm = True
+        confirm, said = True, objection["text"][:_LONGEST_WHY]
     if job.approve_tools and acts:
         asked = f"A call of the tool {call.name}, with these arguments:\n{_readable(arguments)}"
         if not await run.side_tasks.approve(asked, job.approve_tools, f"{key}/{APPROVAL}"):
             why = f"The call was not made, since it must meet this condition: {job.approve_tools}"
             return Refusal(CallOutcome.REFUSED, why)
-    return await _confirmed(granted) if confirm else granted
+    return await _confirmed(granted, said) if confirm else granted
 
 
 _IN_A_TRIAL = Refusal(
@@ -99,14 +102,14 @@ async def _objection(hooks: "Hooks", use: ToolUse) -> Document:
     return await use.run.step(f"{use.key}/hook", StepKind.TOOL, ask, digest="")
 
 
-async def _confirmed(granted: Permit) -> Permit | Refusal:
+async def _confirmed(granted: Permit, why: str) -> Permit | Refusal:
     use, run = granted.use, granted.use.run
     if run.caller.trial or not run.row:
         return _IN_A_TRIAL
     key, shown = run.prefix + use.key, _readable(use.arguments)
     about = digest_of(use.name, shown), use.name, shown, bool(run.caller.sensitive_reason)
     await run.saved()  # A person is asked only about a call that will still be there.
-    call = NewConfirmation(run.row.id, key, *about)
+    call = NewConfirmation(run.row.id, key, *about, why)
     if (approved := await run.runtime.store.write(confirmations.decision, call)) is None:
         run.unconfirmed.add(key)
         return Permit(granted.tool, use, unconfirmed=True)

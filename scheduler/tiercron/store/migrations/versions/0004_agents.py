@@ -28,6 +28,7 @@ def upgrade() -> None:
         sa.Column("digest", sa.String(), nullable=False),
         sa.Column("tool", sa.String(), nullable=False),
         sa.Column("arguments", sa.Text(), nullable=False),
+        sa.Column("why", sa.Text(), nullable=False),
         sa.Column("sensitive", sa.Boolean(), nullable=False),
         sa.Column("asked_at", sa.Double()),
         sa.Column("approved", sa.Boolean()),
