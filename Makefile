@@ -17,6 +17,7 @@ test: .venv/.dev
 test-live: .venv/.live
 	sh tests/live/setup.sh
 	sh tests/live/setup_mcp.sh
+	sh tests/live/setup_batches.sh
 	TIERCRON_LIVE=1 $(PYTEST) tests/live
 
 # Our MCP client against the official conformance suite.

@@ -12,6 +12,7 @@ from tiercron.core.errors import Failed, NotNow
 from tiercron.core.items import Item
 from tiercron.core.redaction import describe_first, known_secrets, redact
 from tiercron.routing.privacy import find_marking
+from tiercron.runs.first_call import FirstCall
 from tiercron.store.blobs import Document
 from tiercron.store.items import ItemOutcomes, Remembered
 from tiercron.store.steps import NewStep
@@ -222,3 +223,4 @@ class RunItems:
     """For a retry of a run that has delivered some items, the keys of those that it adds."""
     not_done: NewStep | None = None
     any_sensitive: bool = False
+    first_call: FirstCall = field(default_factory=FirstCall)

@@ -12,7 +12,7 @@ from tiercron.core.messages import Hop, Image, JsonFormat, Message, Request
 from tiercron.core.outcomes import OUTPUT
 from tiercron.core.tokens import likely_tokens
 from tiercron.failover.call import Answer, Call, TooLong, Unanswered
-from tiercron.providers import pricing
+from tiercron.providers import pricing, shared_text
 from tiercron.routing.side_tasks import blind
 from tiercron.runs import templates
 from tiercron.runs.expectations import answer_check
@@ -22,6 +22,8 @@ from tiercron.store.blobs import Document
 _MOST_SHRINKS = 5
 _FIRST_GUESS = 24_000
 """Tokens to shrink to when a model of unknown context has refused a longer request."""
+_SHORT = 300
+"""Characters. So short a prompt adds nothing that matters to what is cached."""
 
 
 def build_call(run: JobRun) -> Call:
@@ -34,8 +36,23 @@ def build_call(run: JobRun) -> Call:
     if job.system:
         messages.insert(0, Message("system", (templates.render(job.system, run.variables()),)))
     wanted = None if job.json_schema is None else JsonFormat(job.json_schema)
-    request = Request(tuple(messages), job.params, json=wanted)
+    request = Request(tuple(messages), job.params, json=wanted, shared=_shared(run, text))
     return Call(request, run.plan.usual.chain, job.timeout, job.agent, check=answer_check(run))
+
+
+def _shared(run: JobRun, text: str) -> int | None:
+    """How much of an item's prompt the other items have too; None if even the system's differs."""
+    job = run.job
+    if not (run.item and job.for_each) or len(run.items.lists[job.for_each]) < 2:
+        return None
+    if templates.names_item(job.system or ""):
+        return None
+    if len(text) < _SHORT:
+        return 0
+    values = {name: value for name, value in run.variables().items() if name not in run.item}
+    values["inputs"].pop(job.for_each, None)
+    start = templates.shared_start(job.prompt or "", values).rstrip()
+    return len(start) if text.startswith(start) else 0
 
 
 async def output(run: JobRun, digest: str, key: str = OUTPUT) -> Document:
@@ -69,8 +86,14 @@ async def extract(run: JobRun) -> None:
 
 
 async def answer_of(run: JobRun, send: Send) -> Document:
+    async def send_item(call: Call) -> Answer:
+        # A sensitive item goes to a local model, and writes nothing that the others could read.
+        if run.caller.sensitive_reason or not shared_text.is_long(call.request):
+            return await send(call)
+        return await run.items.first_call.after_the_first(partial(send, call))
+
     with _for_this_call(run) as notes:
-        answer = await _ask(run, send)
+        answer = await _ask(run, send_item if run.item else send)
     return answer_document(answer) | {"notes": notes}
 
 

@@ -34,6 +34,9 @@ _BEFORE_THE_CALL = frozenset({"inputs", "slot", "job", "previous", "last_ok"})
 _TIMES = frozenset({"slot", "last_ok"})
 _AFTER_THE_CALL = _BEFORE_THE_CALL | {"output"}
 _OF_AN_ITEM = frozenset({"item", "key"})
+_TAG_WITH_ITEM = re.compile(r"\{[{%][^{}]*(?<![.\w])(?:item|key)\b")
+_LONG_INPUTS = 3000
+"""Characters: about as much as providers begin to cache."""
 _NOT_THE_USERS = ("output", "inputs", "previous", *_OF_AN_ITEM)
 _NAMES_A_TIME = re.compile(r"\{[{%][^{}]*\b(?:slot|last_ok)\b")
 _TIME_IN_A_COMMAND = re.compile(r"\{\{-?\s*(slot|last_ok)\b")
@@ -118,15 +121,52 @@ def with_times(spec: Input, variables: Mapping[str, Any]) -> Input:
 
 def build_prompt(source: str, values: Mapping[str, Any]) -> str:
     """The rendered prompt, then a labelled block for each input or item that it does not name."""
-    prompt = render(source, values)
-    rest: Mapping[str, str] = values["inputs"]
-    if rest and (template := _compiled(source)):
-        rest = {
-            k: v for k, v in rest.items() if not template.all_inputs and k not in template.inputs
-        }
+    prompt, rest = render(source, values), _unnamed_inputs(source, values)
+    before = ""
+    if "item" in values and _inputs_go_first(source, rest):
+        before, rest = f"{labelled(rest, beside=prompt)}\n\n", {}
     if "item" in values and not mentions(source, "item"):
         rest = {**rest, "this item" if "item" in rest else "item": _item_text(values["item"])}
-    return f"{prompt.rstrip()}\n\n{labelled(rest, beside=prompt)}" if rest else prompt
+    return before + (f"{prompt.rstrip()}\n\n{labelled(rest, beside=prompt)}" if rest else prompt)
+
+
+def shared_start(source: str, values: Mapping[str, Any]) -> str:
+    """What `build_prompt` begins with for any item. `values` has none."""
+    if not names_item(source):
+        return build_prompt(source, values)
+    rest = _unnamed_inputs(source, values)
+    before = f"{labelled(rest)}\n\n" if _inputs_go_first(source, rest) else ""
+    try:
+        return before + render(_before_the_item(source), values)
+    except Failed:
+        return before
+
+
+def names_item(source: str) -> bool:
+    return any(mentions(source, name) for name in _OF_AN_ITEM)
+
+
+def _unnamed_inputs(source: str, values: Mapping[str, Any]) -> Mapping[str, str]:
+    rest: Mapping[str, str] = values["inputs"]
+    if rest and (template := _compiled(source)):
+        return {k: v for k, v in rest.items() if not (template.all_inputs or k in template.inputs)}
+    return rest
+
+
+def _inputs_go_first(source: str, unnamed: Mapping[str, str]) -> bool:
+    """A provider can cache a long input only if it comes before the item."""
+    return sum(map(len, unnamed.values())) > _LONG_INPUTS and names_item(source)
+
+
+@lru_cache(maxsize=256)
+def _before_the_item(source: str) -> str:
+    """The template as far as the first tag with the item, or the block that this tag is in."""
+    end = first.start() if (first := _TAG_WITH_ITEM.search(source)) else len(source)
+    for cut in reversed([tag.start() for tag in _TAG.finditer(source, 0, end + 2)]):
+        with suppress(Failed):
+            if not names_item(source[:cut]):
+                return source[:cut]
+    return ""
 
 
 def _item_text(item: Any) -> str:

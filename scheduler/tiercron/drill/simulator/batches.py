@@ -58,6 +58,8 @@ class SimulatedBatch:
     """Why it fails validation."""
     replies: list[Response] = field(default_factory=list, repr=False)
     """To the lines that have been run."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The ids of its `output` and `error` files, which it names even after they are deleted."""
     cancelled_at: float | None = None
     ending: Ending | None = None
     ended_at: float | None = None

@@ -52,7 +52,10 @@ def advance(service: BatchService, now: float) -> None:
         for kind in ("output", "error") if batch.id.startswith("batch_") else ():
             if not batch.faults and (content := batch.results(partial(_row, batch, kind))):
                 name = f"{batch.id}_{kind}"
-                _store(service, f"file-{name}", batch.account, name, "batch_output", content, now)
+                batch.files[kind] = f"file-{name}"
+                _store(
+                    service, batch.files[kind], batch.account, name, "batch_output", content, now
+                )
 
 
 def serve(service: BatchService, got: Received, account: _Account, revoked: bool) -> Response:
@@ -226,10 +229,7 @@ class _OpenAI(_Api):
                 "failed": len(batch.replies) - good,
             },
         }
-        for kind in "output", "error":
-            file_id = f"file-{batch.id}_{kind}"
-            fields[f"{kind}_file_id"] = file_id if file_id in self.service.files else None
-        return fields
+        return fields | {f"{kind}_file_id": batch.files.get(kind) for kind in ("output", "error")}
 
 
 class _Anthropic(_Api):
@@ -263,7 +263,7 @@ class _Anthropic(_Api):
         if not (batch := self.batch()).ending:
             raise _Refused("A batch cannot be deleted while it is being processed.")
         batch.deleted = True
-        return {"id": batch.id, "type": "message_batch_deleted"}
+        return {"id": batch.id, "message_batch_id": batch.id, "type": "message_batch_deleted"}
 
     def shown(self, batch: SimulatedBatch) -> Json:
         counts = dict.fromkeys(("processing", "succeeded", "errored", "canceled", "expired"), 0)

@@ -179,6 +179,7 @@ class Simulator:
 
     def heal(self, **where: Unpack[Where]) -> None:
         """Remove the faults (`fail`, `raw`, `cut`) that were set with these values, or all."""
+        self._run_batches()
         with self._lock:
             self._rules = [
                 rule
@@ -217,6 +218,7 @@ class Simulator:
         self._down.discard(target)
 
     def _add(self, rule: _Rule) -> None:
+        self._run_batches()  # Lines that were due before now go by the rules as they were.
         with self._lock:
             self._rules.append(rule)
 
