@@ -8,6 +8,7 @@ from typing import Any
 
 from tiercron.config.catalog import Catalog, Watcher
 from tiercron.config.followers import followed
+from tiercron.config.settings import Settings
 from tiercron.core.errors import StoreError
 from tiercron.core.logs import log
 from tiercron.daemon import edits
@@ -117,8 +118,9 @@ class Daemon:
         self.catalog = self.dispatcher.catalog = catalog
         if old and old.home is not catalog.home:
             engine.adopt(catalog.home)
-            for name in "database", "web":
-                if getattr(catalog.home.settings, name) != getattr(old.home.settings, name):
+            before = _needing_restart(old.home.settings)
+            for name, value in _needing_restart(catalog.home.settings).items():
+                if value != before[name]:
                     log("restart_needed", logging.WARNING, setting=name)
         else:
             engine.gateway.pools.note_return()  # An edited job may have a new route.
@@ -134,6 +136,10 @@ class Daemon:
         if old:
             edits.end_raised_budgets(engine, old, catalog)
         await edits.end_removed(engine, catalog)
+
+
+def _needing_restart(settings: Settings) -> dict[str, object]:
+    return {"database": settings.database, "web": settings.web and settings.web.listen}
 
 
 @asynccontextmanager

@@ -18,6 +18,16 @@ def _name(host: str) -> str:
     return (found[1] or found[2] if found else host).lower().removesuffix(".")
 
 
+def in_force(edited: Web | None, listen: tuple[str, int]) -> Web | None:
+    """The settings as they are now, for the address that the daemon took when it started.
+
+    None if nobody may look: `web` is gone, or has no token for an address that needs one.
+    """
+    if not edited or not (edited.token or is_loopback(listen[0])):
+        return None
+    return edited.model_copy(update={"listen": listen})
+
+
 def knows_host(web: Web, header: str) -> bool:
     """A web page can point its own name at this machine, and would then read what we serve.
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,6 +19,7 @@ from tiercron.core.errors import StoreError
 from tiercron.core.logs import log
 from tiercron.core.redaction import printable
 from tiercron.daemon.service import Daemon
+from tiercron.store.dashboard import changes
 from tiercron.web import access, hooks, render
 from tiercron.web.metrics import Metrics
 from tiercron.web.pages import costs, incidents, job, jobs, overview, pools, run
@@ -26,20 +28,24 @@ from tiercron.web.pages.context import Context
 _HEADERS = [
     (
         b"content-security-policy",
-        b"default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
-        b"base-uri 'none'; frame-ancestors 'none'",
+        b"default-src 'none'; style-src 'self'; img-src 'self'; script-src 'self'; "
+        b"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     ),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"no-referrer"),
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
+_STAMP = "Tiercron-Stamp"
+"""An open page sends the stamp of what it shows, and gets 204 while that still holds."""
+_STAMP_LASTS = 15
+"""Seconds. Time alone changes a page too: a countdown, a lease that ends, a slot that is due."""
 _View = Callable[[Context, Request], Response]
 
 
 class App:
     def __init__(self, daemon: Daemon, web: Web) -> None:
-        self._daemon, self._web = daemon, web
+        self._daemon, self._listen = daemon, web.listen
         self._context, self._metrics = Context(daemon), Metrics(daemon)
         self._hooks = hooks.Hooks(daemon)
         # One thread: however many ask, the daemon shares the interpreter with one page at most,
@@ -56,6 +62,8 @@ class App:
             "/costs": costs.show,
             "/metrics": self._scrape,
             "/style.css": lambda *_: render.asset("style.css", "text/css"),
+            "/health.css": lambda *_: render.asset("health.css", "text/css"),
+            "/live.js": lambda *_: render.asset("live.js", "text/javascript"),
             "/icon.svg": lambda *_: render.asset("icon.svg", "image/svg+xml"),
         }
         routes = [Route(path, partial(self._show, view)) for path, view in views.items()]
@@ -74,26 +82,38 @@ class App:
         response = await self._hooks.answer(request) if is_hook else self._refusal(request)
         await (response or self._router)(scope, receive, send_guarded)
 
+    @property
+    def _web(self) -> Web | None:
+        return access.in_force(self._daemon.catalog.home.settings.web, self._listen)
+
     def _admits(self, request: Request) -> bool:
-        if not self._web.token and access.is_forwarded(request.headers):
+        if not (web := self._web):
+            return False
+        if not web.token and access.is_forwarded(request.headers):
             # A tunnel that was opened for webhooks must not publish the jobs' outputs too.
             return not any(job.webhook for job in self._daemon.catalog.jobs.values())
-        return access.admits(self._web, request.headers.get("authorization", ""))
+        return access.admits(web, request.headers.get("authorization", ""))
 
     def _refusal(self, request: Request) -> Response | None:
-        if not access.knows_host(self._web, request.headers.get("host", "")):
-            why = "Unknown host name. Add it to `web.hosts` in tiercron.yaml, and restart.\n"
+        web, host = self._web, request.headers.get("host", "")
+        if web and not access.knows_host(web, host):
+            why = "Unknown host name. Add it to `web.hosts` in tiercron.yaml.\n"
             return PlainTextResponse(why, 421)
         if request.method not in ("GET", "HEAD"):
             return PlainTextResponse("The dashboard is read-only.\n", 405, {"Allow": "GET, HEAD"})
-        if request.scope["path"] != "/healthz" and not self._admits(request):
-            if not self._web.token:
-                why = "To use the dashboard through a proxy, set `web.token`, and restart.\n"
-                return PlainTextResponse(why, 403)
-            why = "Give `web.token` as the password, with any user name, or as a bearer token.\n"
-            challenge = {"WWW-Authenticate": 'Basic realm="tiercron", charset="UTF-8"'}
-            return PlainTextResponse(why, 401, challenge)
-        return None
+        if request.scope["path"] == "/healthz" or self._admits(request):
+            return None
+        if not web:
+            why = "The dashboard is closed: `web` was changed in a way that needs a restart.\n"
+            return PlainTextResponse(why, 403)
+        if not web.token:
+            why = "To use the dashboard through a proxy, set `web.token`.\n"
+            return PlainTextResponse(why, 403)
+        why = "Give `web.token` as the password, with any user name, or as a bearer token.\n"
+        if _STAMP in request.headers:  # A challenge would open a password box again and again.
+            return PlainTextResponse(why, 403)
+        challenge = {"WWW-Authenticate": 'Basic realm="tiercron", charset="UTF-8"'}
+        return PlainTextResponse(why, 401, challenge)
 
     async def _health(self, request: Request) -> Response:
         if not (faults := self._daemon.faults()):
@@ -107,7 +127,27 @@ class App:
     async def _show(self, view: _View, request: Request) -> Response:
         return await asyncio.wrap_future(self._worker.submit(self._answer, view, request))
 
+    def _stamp(self) -> str:
+        context, daemon = self._context, self._daemon
+        stored, period = context.read(changes.state), context.now() // _STAMP_LASTS
+        return str(hash((stored, period, id(daemon.catalog), *daemon.faults())))
+
     def _answer(self, view: _View, request: Request) -> Response:
+        began, shown = time.perf_counter(), request.headers.get(_STAMP)
+        stamp = "unknown"
+
+        def if_changed(context: Context, request: Request) -> Response:
+            nonlocal stamp
+            stamp = self._stamp()  # Before the page, so that a change in between is not missed.
+            return Response(status_code=204) if stamp == shown else view(context, request)
+
+        response = self._or_error(if_changed if shown else view, request)
+        if shown:
+            took = (time.perf_counter() - began) * 1000
+            response.headers.update({_STAMP: stamp, "Server-Timing": f"page;dur={took:.1f}"})
+        return response
+
+    def _or_error(self, view: _View, request: Request) -> Response:
         try:
             return view(self._context, request)
         except HTTPException as error:
