@@ -17,6 +17,7 @@ from tests.support.hand import Hand
 from tests.support.night import DAY, virtual
 from tiercron.core.errors import Blocked, UsageError
 from tiercron.core.messages import Usage
+from tiercron.drill.simulator import Simulator
 
 CARD = "4111 1111 " + "1111 1111"
 FREE = {"price": {"input": 0, "output": 0}}
@@ -69,6 +70,22 @@ async def test_a_candidate_gets_the_request_of_the_real_run_and_no_state_changes
         assert sorted(got.text for got in night.sim.sent(model=model)) == real
     assert "day2" in real[2] and CARD not in "".join(real)
     assert [night.rows(f"SELECT * FROM {table}") for table in tables] == before
+
+
+@virtual
+async def test_pictures_and_what_a_side_task_extracted_come_from_the_store(night):
+    with Simulator() as site:
+        page = {"url": site.route("/page", "A long page."), "extract": "the price"}
+        priced(night).job(tier="strong", inputs={"page": page, "shot": {"image": "shot.png"}})
+        (night.root / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(40))
+        night.sim.answer("It costs 7.", model="m")
+        async with night.engine() as engine:
+            await Hand(engine).run()
+    (night.root / "shot.png").unlink()
+    real = night.sim.sent(model="big")[0].body["messages"]
+    night.sim.requests.clear()
+    assert await outcome(night) == ("unsure", 1, 1)
+    assert [got.body["messages"] for got in night.sim.requests] == [real, real]
 
 
 @virtual

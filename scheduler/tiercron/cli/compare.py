@@ -131,7 +131,7 @@ def _announce(plan: ComparisonPlan) -> None:
     if plan.job.budget:
         lines.append("It counts against the job's budget, as a run does.")
     if count := plan.left_out[SENSITIVE]:
-        lines.append(f"Left out for remote models, as sensitive: {tally(case=count)}.")
+        lines.append(f"Drawn, and left out for remote models as sensitive: {tally(case=count)}.")
     if count := plan.left_out[UNUSABLE]:
         lines.append(f"Left out, as today's job file cannot use them: {tally(case=count)}.")
     if count := sum(not case.current for case in plan.sample):

@@ -297,8 +297,6 @@ class Evidence(Base, table=True):
     job: str = Field(primary_key=True)
     model: str = Field(primary_key=True, sa_type=Prose)
     at: float = _real()
-    reference: str = _prose()
-    """The job's own model at that time."""
     basis: str
     """A digest of what shaped the job's output. The evidence lapses when that changes."""
     question: str

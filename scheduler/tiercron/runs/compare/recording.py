@@ -32,7 +32,6 @@ def record(conn: Connection, plan: ComparisonPlan, score: Score, now: float) -> 
         "job": plan.job.name,
         "model": str(score.hop),
         "at": now,
-        "reference": str(plan.own),
         "basis": basis,
         "question": question,
         "verdict": verdict.value,

@@ -38,7 +38,6 @@ def upgrade() -> None:
         sa.Column("job", sa.String(), primary_key=True),
         sa.Column("model", sa.Text(), primary_key=True),
         sa.Column("at", sa.Double(), nullable=False),
-        sa.Column("reference", sa.Text(), nullable=False),
         sa.Column("basis", sa.String(), nullable=False),
         sa.Column("question", sa.String(), nullable=False),
         sa.Column("verdict", sa.String(), nullable=False),
