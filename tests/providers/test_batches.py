@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from tests.providers.calls import KEY, NOW, ask, provider
+from tests.support.night import virtual
 from tiercron.config.presets import BatchLimits
 from tiercron.core.messages import Reply
 from tiercron.core.outcomes import Failure, Mode, Outcome, Scope
@@ -294,3 +295,35 @@ def test_a_line_has_the_batch_deployment_and_nothing_that_only_live_calls_take()
     messages = [{"role": "user", "content": "Hi"}]
     assert json.loads(made.data)["body"] == {"model": "m-batch", "messages": messages}
     assert batches.line(azure, "m", "a", ask(seed=float("nan"))).outcome is Outcome.BAD_REQUEST
+
+
+@virtual
+async def test_an_upload_waits_until_azure_has_read_the_file(night):
+    azure = Night("chat", preset="azure")
+    pending = Response({"id": "file-1", "status": "pending"})
+    azure.sim.batches.lose_reply("upload", pending)
+    azure.sim.batches.fail("files", pending, times=2)
+    await azure.submit()
+    calls = azure.sim.batches.calls
+    assert [call for call, _ in calls] == ["upload", "files", "files", "files", "create"]
+    assert {got.headers["api-key"] for _, got in calls} == {KEY}
+
+
+@virtual
+async def test_results_that_trickle_for_ever_time_out(night):
+    slow = Night("chat")
+    batch = await slow.finished()
+    slow.sim.batches.fail("results", Response(b"", trickle=5))
+    with pytest.raises(ResultsIncomplete) as raised:
+        await slow.read(batch)
+    assert raised.value.failure.outcome is Outcome.TIMEOUT
+
+
+async def test_groqs_list_is_followed_by_its_cursor():
+    night = Night("chat", preset="groq")
+    batch = await night.submit()
+    other = {"id": "other", "status": "completed", "created_at": NOW}
+    page = Response({"data": [other], "paging": {"next_cursor": "c2"}})
+    night.sim.batches.fail("list", page, times=1)
+    assert [found.id for found in await night.calls.find("t", NOW, 10)] == [batch.id]
+    assert "cursor=c2" in night.sim.batches.calls[-1][1].query

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -204,3 +205,13 @@ async def test_a_single_long_prompt_does_not_pay_openai_for_a_cache_that_nobody_
     for request, writes in (ask(LONG), False), (ask(LONG, prompt_cache_options={}), True):
         reply = await client.send(to, "gpt-6-luna", KEY, request, timeout=9, routing={})
         assert bool(reply.usage.cache_write_tokens) == writes
+
+
+async def test_a_server_that_refuses_breakpoints_is_asked_again_without_them():
+    sim = Simulator()
+    place = "messages[0].content[0].prompt_cache_breakpoint"
+    sim.raw(error(400, f"Unknown parameter: '{place}'.", param=place), times=1)
+    to, client = provider(sim.url(), preset="azure"), Client(lambda: NOW, sim.transport())
+    send = partial(client.send, to, "gpt-6-luna", KEY, item(("a",)), timeout=9, routing={})
+    await send(fixes=(await send()).fixes)
+    assert [b"prompt_cache" in got.raw for got in sim.requests] == [True, False]

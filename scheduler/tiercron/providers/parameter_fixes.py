@@ -76,6 +76,8 @@ def _spellings(body: Json) -> Iterator[tuple[str, str]]:
             continue
         if name in _EVERYDAY_WORDS:
             yield name, rf"""(?<=['"`]){name}(?=['"`])|(?<=: ){name}$|^{name}(?=:)"""
+        elif name == "prompt_cache_options":  # Its breakpoints are dropped with it.
+            yield name, _whole_word(name, "prompt_cache_breakpoint")
         else:
             yield name, _whole_word(*(CAPS if name in CAPS else (name,)))
         for inner in map(str, value) if isinstance(value, dict) else ():
