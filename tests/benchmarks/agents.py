@@ -34,10 +34,11 @@ class _Work:
 
 
 @contextmanager
-def _work(turns, size, delay):
-    """In each turn but the last, the model reads another file."""
+def _work(count, turns, size, delay):
+    """In each turn but the last, the model reads a file that no other turn reads."""
     folder, script = scratch(), scratch() / "script.json"
-    write_notes(folder, turns - 1, size)
+    for number in range(count + 1):
+        write_notes(folder / str(number), turns - 1, size)
     calls = [{"name": "read_file", "arguments": {"path": f"{n}.txt"}} for n in range(turns - 1)]
     script.write_text(json.dumps([*calls, ANSWER]))
     with simulator(delay, "--script", script) as provider:
@@ -52,7 +53,7 @@ def _converse(home, daemon, work, numbers):
             number,
             schedule=f"at {datetime.fromtimestamp(slot, UTC).isoformat()}",
             prompt=agent_prompt(number),
-            tools={"files": str(work.folder)},
+            tools={"files": str(work.folder / str(number))},
             max_turns=work.turns,
         )
     time.sleep(slot - 0.1 - time.time())
@@ -97,7 +98,7 @@ def _require_each_turn_once(work, count):
 
 def agents(rounds=3, count=100, turns=11):
     """100 conversations of 11 turns at once, beside LangGraph."""
-    with _work(turns, _SMALL, 0.2) as work:
+    with _work(count, turns, _SMALL, 0.2) as work:
         _theirs(work, 1, SIDES / "fence.py", work.provider.origin.removeprefix("http://"))
         sides = {side: partial(side, work, count) for side in (_ours, _theirs)}
         ours, theirs = both = medians(rounds, sides).values()
@@ -115,7 +116,7 @@ def long_agents(rounds=1, count=5):
     """Conversations of 20 and of 200 turns, and with large results."""
     rows = []
     for turns, size in (20, _SMALL), (200, _SMALL), (20, 20_000), (20, 1_000_000):
-        with _work(turns, size, 0) as work:
+        with _work(count, turns, size, 0) as work:
             [cost] = medians(rounds, {"ours": partial(_ours, work, count)}).values()
         each = duration(cost.cpu / count / turns), f"{cost.stored / count / turns / 1000:.1f} kB"
         rows.append((turns, f"{size:,}", *each, megabytes(cost.memory)))

@@ -131,6 +131,8 @@ class Life:
         self.watching, self._tables, self._reserved = True, start.tables, start.reserved
         self._lines = len(start.files.get(ACTS, b"").splitlines())
         self._seen = None
+        self.operator = None
+        """A task that plays a person. The life lasts until that is done too."""
         night.messages += start.messages
 
     def saw(self, act):
@@ -181,8 +183,14 @@ class Life:
         outside = tuple(self.acts), tuple(night.messages)
         self.end = Moment(night.now(), files, self._tables, *outside, self._reserved, "the end")
 
+    @property
+    def now(self):
+        return Moment(tables=self._tables)
+
     def _is_over(self):
-        now = Moment(tables=self._tables)
+        if self.operator and not (self.operator.done() and self.operator.result() is None):
+            return False
+        now = self.now
         interrupted = [i for i in now.rows("incidents", told_at=None) if "rupted" in i["subject"]]
         unfinished = now.rows("runs", finished_at=None) + now.rows("outbox", sent_at=None)
         return now.rows("runs") and not (unfinished or interrupted or now.rows("reservations"))

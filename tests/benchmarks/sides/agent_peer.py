@@ -1,4 +1,4 @@
-"""LangGraph, with each step committed: `agent_peer.py URL FOLDER COUNT`.
+"""LangGraph, with each step committed: `agent_peer.py URL FOLDERS COUNT`.
 
 It is the leanest form of its agent: a plain graph with no middleware, a tool that needs no
 thread, and aiohttp, which takes less CPU here than the SDK's default client.
@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -18,13 +19,14 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from openai import DefaultAioHttpClient
 from workload import ANSWER, KEYS, MODEL, agent_prompt, database_bytes
 
-url, folder, count = sys.argv[1], Path(sys.argv[2]).resolve(), int(sys.argv[3])
+url, folders, count = sys.argv[1], Path(sys.argv[2]).resolve(), int(sys.argv[3])
 DATABASE = "checkpoints.db"
 
 
 @tool
-async def read_file(path: str) -> str:
+async def read_file(path: str, config: RunnableConfig) -> str:
     """Read a file in your folder."""
+    folder = folders / config["configurable"]["thread_id"]
     file = (folder / path).resolve()
     return file.read_text() if file.is_relative_to(folder) else "That is outside your folder."
 

@@ -56,7 +56,7 @@ def write_notes(folder, count, size):
     folder.mkdir(exist_ok=True)
     for number in range(count):
         lines = (
-            f"Note {number}, entry {n}: the backup ended without an error.\n"
+            f"Note {folder.name}-{number}, entry {n}: the backup ended without an error.\n"
             for n in range(size // 40)
         )
         (folder / f"{number}.txt").write_text("".join(lines)[:size])
