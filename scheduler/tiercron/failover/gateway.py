@@ -219,8 +219,8 @@ def _outgoing(request: Request, clean: Request | None) -> Iterator[tuple[str, st
         yield from ((where, text) for text in texts)
         if len(texts) > 1:  # A secret may be split between two parts.
             yield where, "".join(texts)
-    for image in request.images():
-        yield "an image's address", image.url
+        for image in message.images():
+            yield "an image's address", image.url
     if request.params or request.json:
         extras = [dict(request.params), request.json and request.json.schema]
         yield "the parameters or schema", json.dumps(extras, default=str)

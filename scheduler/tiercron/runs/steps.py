@@ -95,9 +95,19 @@ class Steps:
         return await self.result(key)
 
     async def ensure(
-        self, key: str, kind: StepKind, work: Work, *, digest: str, repeatable: bool = True
+        self,
+        key: str,
+        kind: StepKind,
+        work: Work,
+        *,
+        digest: str,
+        repeatable: bool = True,
+        harmless: bool = False,
     ) -> bool:
-        """Like `step`, but leaves a large result in the store. Says whether the work was done."""
+        """Like `step`, but leaves a large result in the store. Says whether the work was done.
+
+        `harmless` work costs nothing and is seen by nobody, so it need not wait for a commit.
+        """
         notes, old = StepNotes(), self.stored.get(key)
         # What has acted is not done again for an edit, unless a person asks for that.
         acted = old and old.kind == kind == StepKind.TOOL and not (self.row and self.row.manual)
@@ -151,7 +161,8 @@ class Steps:
 
         if not repeatable:
             await record(StepStatus.STARTED, {})
-        await self.saved()  # Nothing is paid for or done before what it rests on is safe.
+        if not harmless:
+            await self.saved()  # Nothing is paid for or done before what it rests on is safe.
         try:
             result = await work(notes)
         except NotNow:
@@ -199,6 +210,11 @@ class Steps:
         except (ValueError, TypeError, LookupError) as error:
             raise self._unreadable(key, type(error).__name__) from None
         return result
+
+    def unload(self, key: str) -> None:
+        """Let `result` read it from the store, if it is wanted again."""
+        if self.row:
+            self._results.pop(key, None)
 
     def weigh(self, key: str) -> tuple[int, int]:
         """The bytes of a step's result, and the memory that loading it takes."""

@@ -15,7 +15,7 @@ from tiercron.runs import inputs
 from tiercron.runs.agent.delegate import DELEGATE
 from tiercron.runs.agent.permission import Permit, Refusal, permit, would_leak
 from tiercron.runs.agent.remarks import keeping_remarks, recall_remarks
-from tiercron.runs.agent.toolbox import FILES, Toolbox
+from tiercron.runs.agent.toolbox import FILES, READ_MORE, Toolbox
 from tiercron.runs.agent.turns import wait_if_stopping
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.sources import Read
@@ -72,8 +72,9 @@ class Calls:
             else:
                 run.inherit_mark(key)
         results = [await run.result(key) for key in keys]
-        for result in results:
+        for key, result in zip(keys, results, strict=True):
             recall_remarks(run, result)
+            run.unload(key)  # The conversation keeps only what the model is shown.
         return results
 
     def _is_cut_short(self, key: str) -> bool:
@@ -100,6 +101,8 @@ class Calls:
             keeping_remarks(run, partial(self._work, verdict)),
             digest="" if effect is Effect.READS else ACTION,
             repeatable=effect is not Effect.ACTS,
+            harmless=isinstance(verdict, Refusal)
+            or (verdict.tool.source in (FILES, READ_MORE) and not self._hooks),
         )
 
     async def _work(self, verdict: Permit | Refusal, _: StepNotes) -> Document:

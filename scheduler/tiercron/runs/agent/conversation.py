@@ -9,8 +9,9 @@ from tiercron.failover.call import Call, Check, TooLong, Unfit
 from tiercron.routing.side_tasks import blind
 from tiercron.runs.agent import results, summary
 from tiercron.runs.agent.calls import Calls, tool_of
+from tiercron.runs.agent.delegate import DELEGATE
 from tiercron.runs.agent.opening import Opening
-from tiercron.runs.agent.turns import Turn, require_a_turn, take_turn
+from tiercron.runs.agent.turns import Turn, take_turn, turns_taken
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.steps import ClaimLost, StepNotes, digest_of
 from tiercron.store.blobs import Document
@@ -37,6 +38,8 @@ class Conversation:
         self.messages = [opening.system, opening.prompt]
         self.passed: dict[str, None] = {}
         """Why hops did not answer, in order."""
+        self._turns = 0
+        self._alone = not under and all(tool.name != DELEGATE for tool in opening.tools)
         self._repaired: list[Hop] = []
         self._has_images = any(opening.prompt.images())
         self._actions: list[str] = []
@@ -44,12 +47,12 @@ class Conversation:
         self._last_calls = deque[object](maxlen=_IN_A_ROW)
 
     async def answer(self, check: Check | None = None) -> Turn:
-        number = 0
         while True:
-            number += 1
-            key = f"{self._under}{TURNS}{number}"
-            new = not self._run.is_done(key)
+            key = f"{self._under}{TURNS}{self._turns + 1}"
+            if new := not self._run.is_done(key):
+                self._require_a_turn()
             turn = await self._turn(key)
+            self._turns += 1
             self.messages.append(turn.message)
             if turn.calls:
                 self.messages.append(await self._use_tools(key, turn))
@@ -57,6 +60,12 @@ class Conversation:
                 self._ask_for_repair(turn, unfit, new=new)
             else:
                 return turn
+
+    def _require_a_turn(self) -> None:
+        most = self._run.job.max_turns
+        if (self._turns if self._alone else turns_taken(self._run)) >= most:
+            fix = "raise it, and `retry` goes on from there"
+            raise Failed(f"the agent had not finished after `max_turns` ({most}); {fix}")
 
     async def _turn(self, key: str) -> Turn:
         run, summaries = self._run, 0
@@ -93,7 +102,7 @@ class Conversation:
         run, calls = self._run, turn.calls
         keys = self._calls.keys(turn_key, calls)
         if new := not run.is_done(keys[-1]):
-            require_a_turn(run)  # Nothing is done whose result the model could not be told.
+            self._require_a_turn()  # Nothing is done whose result the model could not be told.
         made = await self._calls.make(keys, calls)
         parts, seen = [], []
         for key, call, result in zip(keys, calls, made, strict=True):

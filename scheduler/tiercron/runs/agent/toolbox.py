@@ -15,7 +15,7 @@ from tiercron.runs.job_run import JobRun
 from tiercron.runs.tools.granted import toolsets
 from tiercron.runs.tools.toolset import OfferedTool, Toolset
 
-FILES = "files"
+FILES, READ_MORE = "files", "read_more"
 _SKILLS = "skills"
 
 
@@ -38,7 +38,7 @@ class Toolbox:
     def __init__(self, run: JobRun, more: Mapping[str, Toolset] = {}) -> None:
         self._run, self._toolsets = run, {**toolsets(run), **more}
         if self._toolsets.keys() - {FILES}:  # The tools for files read on by themselves.
-            self._toolsets["read_more"] = ReadMore()
+            self._toolsets[READ_MORE] = ReadMore()
         self._lock = asyncio.Lock()
         self._found: dict[str, GrantedTool] | Failed | None = None
         self.skills: tuple[str, ...] = ()

@@ -1,10 +1,11 @@
 """One turn of a conversation: the model's message, as a step."""
 
 import json
+import re
 from dataclasses import dataclass, replace
 from typing import assert_never
 
-from tiercron.core.errors import Failed, NotNow
+from tiercron.core.errors import NotNow
 from tiercron.core.message_forms import message_from_json, message_to_json
 from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, ToolCall, ToolResult
 from tiercron.core.outcomes import TURNS
@@ -12,6 +13,8 @@ from tiercron.core.redaction import redact
 from tiercron.failover.call import Call
 from tiercron.runs.job_run import JobRun, Send, answer_document
 from tiercron.store.blobs import Document
+
+_TURN_KEY = re.compile(rf"(?:{TURNS}\d+/tool/[\w-]+/)?{TURNS}\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +33,9 @@ class Turn:
         return "".join(part for part in self.message.parts if isinstance(part, str))
 
 
-def require_a_turn(run: JobRun) -> None:
+def turns_taken(run: JobRun) -> int:
     """Delegates' turns count too, so that `max_turns` bounds what a run can cost."""
-    turns = (key for key in run.stored if key.rstrip("0123456789").endswith(TURNS))
-    if len(run.stored) >= (most := run.job.max_turns) and sum(map(run.is_done, turns)) >= most:
-        fix = "raise it, and `retry` goes on from there"
-        raise Failed(f"the agent had not finished after `max_turns` ({most}); {fix}")
+    return sum(run.is_done(key) for key in run.stored if _TURN_KEY.fullmatch(key))
 
 
 def wait_if_stopping(run: JobRun) -> None:
@@ -57,7 +57,6 @@ async def take_turn(run: JobRun, key: str, call: Call) -> Turn:
         return result | {"key": answer.key, "message": message_to_json(message)}
 
     if not run.is_done(key):
-        require_a_turn(run)
         wait_if_stopping(run)
     result = await run.model_step(key, "", ask)
     provider, _, model = result["model"].partition("/")
