@@ -1,6 +1,8 @@
 """A conversation that is taken up again is the same one, whatever has happened in between."""
 
 import asyncio
+import os
+import subprocess
 
 import pytest
 
@@ -180,8 +182,8 @@ async def test_a_picture_that_was_not_described_stays_so(night, desk):
     nightly(night, [LOOK, send("b"), "Done."], confirm="send")
     night.sim.fail("bad_request", provider="b", times=1)
     async with night.engine() as engine:
-        await Hand(engine).decide((await Hand(engine).run()).id, True)
-    assert "no model here can see" in results(night.sim)[0]
+        run = await Hand(engine).decide((await Hand(engine).run()).id, True)
+    assert "no model here can see" in results(night.sim)[0] and "no model could see" in run.reason
     assert len(night.sim.sent(provider="b")) == 1
 
 
@@ -241,3 +243,22 @@ async def test_a_daemon_that_is_stopped_leaves_a_conversation_between_two_steps(
     (run,) = night.runs()
     assert (run["status"], run["reason"], len(night.sim.requests)) == ("ok", None, 7)
     assert desk.made("send") == list("abcdef") and not night.messages
+
+
+def test_at_a_terminal_a_second_approve_does_not_cover_a_call_unseen(folder, sim):
+    def approve(typed):
+        keyboard, terminal = os.openpty()
+        with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
+            keys.write(typed)
+            argv = folder.argv("approve", 1)
+            return subprocess.run(argv, env=folder.environ, stdin=stdin, capture_output=True).stderr
+
+    folder.write("notes/a.txt", "A.")
+    folder.job(tools={"files": "notes"}, confirm="read_file")
+    sim.agent([tool_call("read_file", path="a.txt"), tool_call("read_file", path="b.txt"), "Done."])
+    folder.cli("run", "job", code=1)
+    assert b"Agree?" not in approve(b"")
+    assert b'It asks for: read_file {"path": "b.txt"}' in approve(b"n\n")
+    assert folder.runs()[0]["status"] == "waiting"
+    approve(b"y\n")
+    assert folder.runs()[0]["status"] == "ok"

@@ -1,6 +1,6 @@
 """Tool calls that wait for a person, and what the person has decided."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 
 from sqlalchemy import Connection, delete, exists, func, select, update
@@ -76,13 +76,28 @@ def unanswered(conn: Connection) -> list[tuple[Run, int]]:
     return [(run, counts[run.id]) for run in rows(Run, found) if run.id in counts]
 
 
-def decide(conn: Connection, run_id: int, approved: bool, now: float) -> list[Confirmation]:
-    """Decide on all the calls that the run has asked about, and let it go on."""
+def later_question(conn: Connection, run_id: int) -> list[Confirmation]:
+    """The calls that wait, if the run has had an answer about others before."""
+    answered = exists().where(confirmations.c.run_id == run_id, ~_UNDECIDED)
+    return waiting(conn, run_id) if conn.scalar(select(answered)) else []
+
+
+def decide(
+    conn: Connection, run_id: int, approved: bool, now: float, shown: Sequence[Confirmation] = ()
+) -> list[Confirmation]:
+    """Decide on all the calls that the run has asked about, and let it go on.
+
+    If the person has just been `shown` them, they must still be the same.
+    """
     run, calls = runs.get(conn, run_id), waiting(conn, run_id)
     if run.finished_at is not None:
         raise UsageError(f"run {run_id} has already ended: {run.status}")
     if not calls:
         raise UsageError(f"run {run_id} is {run.status}, and has no call that waits for a person")
+    if shown and shown != calls:
+        raise UsageError(
+            f"run {run_id} asks about other calls by now; see `tiercron show {run_id}`"
+        )
     if run.deadline <= now:
         again = f"`tiercron cancel {run_id}`, then `tiercron retry {run_id}`, asks again"
         raise UsageError(f"the deadline of run {run_id} has passed, which denies its call; {again}")

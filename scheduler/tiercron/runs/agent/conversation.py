@@ -19,6 +19,8 @@ from tiercron.store.blobs import Document
 _MOST_SUMMARIES = 3
 """Before one turn."""
 _IN_A_ROW = 3
+_UNSEEN = "[An image, which no model here can see.]"
+_NOT_DESCRIBED = "a tool gave a picture that no model could see"
 
 
 class Conversation:
@@ -132,6 +134,8 @@ class Conversation:
 
         # A step of its own, so that a resumed conversation has the same words, also for a failure.
         seen = await run.step(f"{key}/seen", StepKind.MODEL, describe, digest="")
+        if _UNSEEN in seen["words"] and _NOT_DESCRIBED not in run.notices:
+            run.notices.append(_NOT_DESCRIBED)
         (described,) = message.with_images_as(dict(zip(images, seen["words"], strict=True))).parts
         assert isinstance(described, ToolResult)
         return described
@@ -155,4 +159,4 @@ async def _words(run: JobRun, image: Image, key: str) -> str:
     except (NotNow, ClaimLost):
         raise
     except Failed:
-        return "[An image, which no model here can see.]"
+        return _UNSEEN
