@@ -49,7 +49,8 @@ def scenario_with(desk):
 
         desk.call = call
         night.sim.agent(model, delay=3)
-        night.settings(alerts={"group_wait": "1s"})
+        night.sim.fail("quota", provider="a")
+        night.settings(alerts={"group_wait": "1s"}, fallback_providers=["b/m"])
         tools = {"plugins": ["desk"], "delegate": True}
         night.job(schedule="1 0 * * *", tools=tools, confirm="set", deliver="ops")
         life.operator = asyncio.create_task(operate(life))
@@ -67,7 +68,7 @@ async def operate(life):
             if row["asked_at"] and row["arguments"] in told and not now.rows("runs", status="ok"):
                 async with night.engine() as engine:
                     await engine.runtime.store.write(confirmations.decide, 1, True, night.now())
-        if now.rows("runs", status="failed") and "interrupted" in " ".join(night.titles):
+        if now.rows("runs", status="failed") and "during its step" in told:
             async with night.engine() as engine:
                 await Hand(engine).retry(1)
         if now.rows("runs", status="ok"):
@@ -105,6 +106,9 @@ def cut_everywhere(root, database, desk, sample):
     calm = live(Moment(), watching=True)
     assert [act.what for act in calm.end.acts if act.usd is None] == list("abcde")
     moments = [moment for moment in calm.moments if moment.rows("runs")]
+    for moment in moments:  # A turn is never on the bill before it is stored.
+        stored = {row["key"] for row in moment.rows("steps", status="ok")}
+        assert stored >= {row["step"] for row in moment.rows("attempts", outcome="ok")}
     acting = [moment for moment in moments if moment.rows("steps", status="started")]
     moments = moments if LONG else [*dice.sample(moments, sample), dice.choice(acting)]
     cut = sum(check(calm.end, moment, live(moment).end) for moment in moments)

@@ -73,6 +73,17 @@ async def test_writes_that_come_together_commit_together(db):
     assert db.all(tables.revisions) == [("a", 3), ("b", 3), ("c", 3)]
 
 
+async def test_a_write_that_is_put_off_still_shares_the_commit(db):
+    writer = Writer(db)
+    writer.batch(add, "a")
+    await asyncio.sleep(0)  # The transaction begins as soon as this task pauses again.
+    put_off = []
+    writer.soon(lambda: put_off.append(writer.batch(add, "c")))
+    await writer.batch(add, "b")
+    await writer.close()
+    assert db.all(tables.revisions) == [("a", 3), ("b", 3), ("c", 3)] and len(put_off) == 1
+
+
 async def test_a_bad_write_spares_its_neighbours(db):
     writer = Writer(db)
     results = await asyncio.gather(*(writer.batch(add, n) for n in "aab"), return_exceptions=True)

@@ -157,7 +157,7 @@ class Gateway:
         chain = await self.chain_for(caller, call)
         incidents = CallIncidents(self._tracker, caller)
         failures: dict[Hop, HopFailure] = {}
-        ending = "failed"
+        ending, wait = "failed", True
         try:
             for last_resort in False, True:
                 for hop in chain:
@@ -168,7 +168,8 @@ class Gateway:
                         failures[hop] = result
                         continue
                     passed = tuple(f"{h}: {failures[h].why}" for h in chain[: chain.index(hop)])
-                    ending = f"answered by {hop}"
+                    # A run stores its answer at once, since a crash or a deadline could lose it.
+                    ending, wait = f"answered by {hop}", caller.run_id is None
                     said = result.unknown_ending, result.parts, sender.key_label
                     return Answer(result.text, hop, sender.usage, passed, *said)
             error = chain_error(failures, self._runtime.clock())
@@ -185,7 +186,9 @@ class Gateway:
             raise
         finally:
             if incidents.raised:
-                await incidents.close(f"{ending} for {call.task}" if call.task else ending)
+                await incidents.close(
+                    f"{ending} for {call.task}" if call.task else ending, wait=wait
+                )
             # A run's result is committed after its attempts. Any other call waits for its own.
             if caller.run_id is None and sender.committed:
                 await sender.committed

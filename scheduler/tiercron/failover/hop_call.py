@@ -46,11 +46,11 @@ class CallIncidents:
             self.raised.add(event.subject)
         return event.subject
 
-    async def close(self, ending: str) -> None:
-        """Returns once they are stored, since the run's result is listed under them."""
+    async def close(self, ending: str, *, wait: bool) -> None:
+        """With `wait`, it returns once they are stored, to have a failure listed under them."""
         events = [IncidentEvent(s, jobs={self.caller.name: ending}) for s in self.raised]
         self.raised.clear()
-        if stored := [self.tracker.report(event) for event in events]:
+        if (stored := [self.tracker.report(event) for event in events]) and wait:
             await stored[-1]
 
 

@@ -240,8 +240,8 @@ class Steps:
         )
         if self.row:
             self._unsaved.append(step)
-            # If the run ends first, its last step shares a commit with its result.
-            asyncio.get_running_loop().call_soon(self._save)
+            # An answer shares a commit with its cost, and a run's last step with its result.
+            self.runtime.store.soon(self._save)
 
     def _save(self) -> None:
         if self._unsaved and self.row:

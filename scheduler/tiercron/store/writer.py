@@ -44,6 +44,7 @@ class Writer:
         self._id, self._serials = uuid4().hex, count(1)
         self._thread = ThreadPoolExecutor(1, "tiercron-writer")
         self._pending: dict[object, _Batch] = {}
+        self._soon: list[Callable[[], None]] = []
         self._flusher: asyncio.Task[None] | None = None
         self._bulk, self._committed_at = 0, 0.0
 
@@ -72,6 +73,20 @@ class Writer:
         if self._flusher is None:
             self._flusher = asyncio.create_task(self._flush())
         return future
+
+    def soon(self, queue_a_write: Callable[[], None]) -> None:
+        """Call this once the running task has paused, and before the next transaction begins.
+
+        So its write shares a commit with those that the task has just queued.
+        """
+        if not self._soon:
+            asyncio.get_running_loop().call_soon(self._queue_soon)
+        self._soon.append(queue_a_write)
+
+    def _queue_soon(self) -> None:
+        soon, self._soon = self._soon, []
+        for queue_a_write in soon:
+            queue_a_write()
 
     def write(
         self, query: Callable[Concatenate[Connection, P], R], *a: P.args, **k: P.kwargs
@@ -103,6 +118,7 @@ class Writer:
                     pause = max(0.0, self._committed_at + _BULK_INTERVAL - now())
                 # Tasks that are ready to run may be about to write too.
                 await asyncio.sleep(pause)
+                self._queue_soon()
                 group, self._pending = list(self._pending.values()), {}
                 await self._commit(group)
                 self._committed_at = now()
