@@ -7,8 +7,9 @@ import click
 
 from tiercron.cli.common import current_home, run_argument, say
 from tiercron.config.catalog import job_name, load_job
+from tiercron.config.home import Home
 from tiercron.core.errors import TiercronError
-from tiercron.store import runs, slots, steps
+from tiercron.store import batches, runs, slots, steps
 from tiercron.store.database import Database
 
 
@@ -38,7 +39,10 @@ def resume(job: str) -> None:
 @click.command()
 @run_argument
 def cancel(run_id: int) -> None:
-    """End a queued, waiting or running run. It is recorded as failed, and raises no alert."""
+    """End a queued, waiting or running run. It is recorded as failed, and raises no alert.
+
+    A batch that it waits for is cancelled at the provider.
+    """
     home = current_home()
     with Database.of(home) as database:
         database.write(runs.cancel, run_id, database.now())
@@ -46,4 +50,30 @@ def cancel(run_id: int) -> None:
             job = load_job(home, database.read(runs.get, run_id).job)
             keep = home.settings.keep_inputs if job.keep_inputs is None else job.keep_inputs
             database.write(steps.keep_last, {job.name: keep})
+        database.write(batches.forget_lines, run_id)
+        has_batch = any(batch.run == run_id for batch in database.read(batches.unfinished))
     say(f"Run {run_id} is cancelled.")
+    if has_batch:
+        _cancel_batches(home, run_id)
+
+
+def _cancel_batches(home: Home, run_id: int) -> None:
+    """A daemon would do it too, but none may be running."""
+    from tiercron.cli.work import with_engine
+    from tiercron.failover.batches.worker import BatchWorker
+
+    left = with_engine(
+        home,
+        "Cancelling its batch",
+        lambda engine: BatchWorker(engine.runtime, engine.gateway, engine.client).wind_up(run_id),
+    )
+    for batch in left:
+        if batch.state in ("cancelling", "ended"):
+            told = "the provider has been asked to cancel it"
+        else:
+            told = "it could not be cancelled yet"
+        say(f"Batch {batch.id or '(no id yet)'} at {batch.model}: {told}.")
+    if left:
+        say("The daemon will record what was billed, and delete the provider's files.")
+    else:
+        say("Its batch has ended, and the provider's files are deleted.")

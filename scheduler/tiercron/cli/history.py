@@ -136,32 +136,52 @@ def usage(by: str | None, days: int, as_json: bool) -> None:
     with Database.of(home) as database:
         tables = {d: database.read(reports.totals, d, first) for d in ([by] if by else _DIMENSIONS)}
         spent = [database.read(spending.spent, cap) for cap in caps]
+        held = database.read(spending.in_batches, caps)
 
     if as_json:
         totals = {
             d: [asdict(t) | {"cost_usd": known_cost(t)} for t in ts] for d, ts in tables.items()
         }
         budgets = [
-            {"period": cap.period, "limit_usd": cap.usd, "spent_usd": usd}
+            {
+                "period": cap.period,
+                "limit_usd": cap.usd,
+                "spent_usd": usd,
+                "in_batches_usd": held[cap],
+            }
             for cap, usd in zip(caps, spent, strict=True)
         ]
         print_json({"since": first, **totals, "budgets": budgets})
         return
+    any_table = next(iter(tables.values()))
+    saves = (saved := sum(total.saved_usd for total in any_table)) > 0
     if not any(tables.values()):
         say(f"No requests since {first}.")
     for dimension, rows in tables.items():
         if rows:
             print_table(
-                (dimension.title(), "Requests", "Tokens in", "Tokens out", "Cost"),
+                (
+                    dimension.title(),
+                    "Requests",
+                    "Tokens in",
+                    "Tokens out",
+                    "Cost",
+                    *["Saved"] * saves,
+                ),
                 (
                     (
                         t.name or "(no job)",
                         *(f"{n:,}" for n in (t.requests, t.input_tokens, t.output_tokens)),
                         total_cost(t),
+                        *[money(t.saved_usd)] * saves,
                     )
                     for t in rows
                 ),
             )
             say()
+    if saves:
+        share = saved / (saved + sum(total.cost_usd for total in any_table))
+        say(f"Batches and flex calls saved {money(saved)}, or {share:.0%} of the full price.")
     for cap, usd in zip(caps, spent, strict=True):
-        say(f"Budget for {cap.period}: {money(usd)} of {money(cap.usd)}")
+        batched = f", and {money(held[cap])} reserved for batches" if held[cap] else ""
+        say(f"Budget for {cap.period}: {money(usd)} of {money(cap.usd)}{batched}")

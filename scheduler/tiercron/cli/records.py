@@ -12,6 +12,7 @@ from tiercron.core.clock import iso, span, wall
 from tiercron.core.messages import Usage
 from tiercron.core.outcomes import LOST, OPENING, OUTPUT, TURNS, Trigger
 from tiercron.store import run_details, runs
+from tiercron.store.batches import BatchView
 from tiercron.store.database import Database
 from tiercron.store.followers import cause_of
 from tiercron.store.keys import Cooldown
@@ -20,6 +21,7 @@ from tiercron.store.run_details import RunDetails
 from tiercron.store.tables import Attempt, OutboxMessage, Run, Step
 from tiercron.store.transcript import Transcript
 from tiercron.store.wording import (
+    batch_state,
     counts_in_words,
     destinations,
     item_counts,
@@ -28,6 +30,7 @@ from tiercron.store.wording import (
     money,
     short_time,
     status_notes,
+    with_mode,
 )
 
 if TYPE_CHECKING:
@@ -85,6 +88,7 @@ def attempt_json(attempt: Attempt, zone: tzinfo) -> dict[str, Any]:
         "provider": attempt.provider,
         "model": attempt.model,
         "key": attempt.key,
+        "mode": attempt.mode,
         "outcome": attempt.outcome,
         "http_status": attempt.http_status,
         "task": attempt.task or None,
@@ -94,6 +98,10 @@ def attempt_json(attempt: Attempt, zone: tzinfo) -> dict[str, Any]:
         "seconds": round(attempt.seconds, 3),
         "cost_usd": attempt.cost_usd,
     }
+
+
+def batch_json(batch: BatchView, zone: tzinfo) -> dict[str, Any]:
+    return batch._asdict() | {"cancel_at": iso(batch.cancel_at, zone)}
 
 
 def read_run(home: Home, run_id: int) -> RunDetails:
@@ -117,6 +125,7 @@ def whole_run_json(record: RunDetails, zone: tzinfo) -> dict[str, Any]:
     return run_json(record.run, requests.listed, zone, requests.usage) | {
         "deliveries": [message_json(message, zone) for message in record.messages],
         "questions": [message_json(message, zone) for message in record.questions],
+        "batches": [batch_json(batch, zone) for batch in record.batches],
         "awaiting": [
             {"step": call.key, "tool": call.tool, "arguments": call.arguments}
             for call in record.awaiting
@@ -217,12 +226,12 @@ def _print_facts(record: RunDetails, zone: tzinfo) -> None:
     last = f" to {wall(run.last_slot, zone)}" if run.slots > 1 else ""
     cached = f" ({usage.cache_read_tokens} cached)" if usage.cache_read_tokens else ""
     used = f"{usage.input_tokens} in{cached}, {usage.output_tokens} out"
-    for_a_person = record.awaiting and run.wake_at == run.deadline
+    unknown = run.waits_for == "batch" or (record.awaiting and run.wake_at == run.deadline)
     facts = {
         "reason": run.reason,
         "slot": wall(run.slot, zone) + last + _origin(run),
         "took": ended and span((run.finished_at or 0) - (run.started_at or 0)),
-        "resumes": not for_a_person and run.wake_at and wall(run.wake_at, zone),
+        "resumes": not unknown and run.wake_at and wall(run.wake_at, zone),
         "model": run.model and f"{run.model} ({run.tier} tier)",
         "items": counts_in_words(item_counts(run) or {}),
         "sensitive": run.sensitive_reason,
@@ -231,7 +240,8 @@ def _print_facts(record: RunDetails, zone: tzinfo) -> None:
     }
     asked = [("question", line) for line in question_lines(record, zone)]
     deliveries = [("delivery", line) for line in delivery_lines(record, zone)]
-    for name, value in (*facts.items(), *asked, *deliveries):
+    batched = [("batch", batch_state(batch, zone)) for batch in record.batches]
+    for name, value in (*facts.items(), *batched, *asked, *deliveries):
         if value:
             say(f"  {name:<10} {value}")
 
@@ -251,7 +261,9 @@ def _print_steps(done: Sequence[Step]) -> None:
 
 
 def _asked(attempt: Attempt) -> str:
-    return f"{attempt.provider}/{attempt.model}" + (f" ({attempt.task})" if attempt.task else "")
+    return with_mode(attempt.provider, attempt.model, attempt.mode) + (
+        f" ({attempt.task})" if attempt.task else ""
+    )
 
 
 def _print_attempts(made: Sequence[Attempt], zone: tzinfo) -> None:

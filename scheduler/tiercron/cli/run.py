@@ -275,6 +275,15 @@ def report(
     sys.exit(_EXIT_CODES.get(Status(run.status), 1) if exit_code is None else exit_code)
 
 
+def _saving(mode: str, usd: float | None, why_live: str | None) -> str:
+    if why_live:
+        return f"saves nothing: {why_live}"
+    way = "in a batch" if mode == "batch" else "by the flex tier"
+    return f"under the daemon it goes {way}" + (
+        f", which saves {money(usd)} of that" if usd else ""
+    )
+
+
 def _dry_run(
     home: Home,
     job: Job,
@@ -316,6 +325,7 @@ def _dry_run(
         "tools": ", ".join(n + " (confirm)" * (n in job.confirm) for n in plan.tools or ()),
         "cost": f"{money(usage.cost_usd)}{first}, for about {usage.input_tokens} tokens in and "
         f"{usage.output_tokens} out" + (", without the side tasks" if plan.side_tasks else ""),
+        "ready_by": job.ready_by and _saving(plan.mode, plan.saving_usd, plan.why_live),
         "max_turns": plan.max_turns
         and f"{money(plan.max_turns_cost_usd)} if all {plan.max_turns} are used, each with one "
         "result of full length and no cache",

@@ -14,9 +14,9 @@ from tiercron.core.outcomes import LOST, Status
 from tiercron.daemon.lock import running_daemons
 from tiercron.failover.overview import overview
 from tiercron.routing.plan import plan_route
-from tiercron.store import confirmations, incidents, keys, outbox, reports
+from tiercron.store import batches, confirmations, incidents, keys, outbox, reports
 from tiercron.store.database import Database
-from tiercron.store.wording import destination, short_time
+from tiercron.store.wording import batch_state, destination, short_time
 
 _DAY = 86400
 
@@ -39,6 +39,7 @@ def status(as_json: bool) -> None:
         found = database.read(incidents.open_incidents)
         unsent = database.read(outbox.unsent)
         asking = database.read(confirmations.unanswered)
+        out = database.read(batches.unfinished)
     cooling = [(key, model, c) for key in pools for model, c in key.cooldowns]
     coming = (job for job in catalog.jobs.values() if job.name not in paused)
     upcoming = min(((at, j.name) for j in coming if (at := j.next_slot(now, zone))), default=None)
@@ -60,6 +61,7 @@ def status(as_json: bool) -> None:
                     {"run": run.id, "job": run.job, "calls": n, "until": iso(run.deadline, zone)}
                     for run, n in asking
                 ],
+                "batches": [records.batch_json(batch, zone) for batch in out],
                 "cooling": records.cooling_json(pools, zone),
                 "incidents": [incident.title for incident in found],
                 "unsent": [records.message_json(m, zone) | {"to": destination(m)} for m in unsent],
@@ -88,6 +90,10 @@ def status(as_json: bool) -> None:
         line("confirm", f"{what}; see `tiercron show {run.id}`", "yellow")
     if len(asking) > 10:
         line("confirm", f"and {len(asking) - 10:,} more runs, which `--json` lists", "yellow")
+    for batch in out[:10]:
+        line("batch", f"run {batch.run} of {batch.job}: {batch_state(batch, zone)}")
+    if len(out) > 10:
+        line("batch", f"and {len(out) - 10:,} more, which `--json` lists")
     for file in catalog.broken:
         line("broken", f"{file}; see `tiercron check`", "red")
     for key, model, cooldown in cooling:

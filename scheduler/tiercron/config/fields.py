@@ -22,6 +22,7 @@ from pydantic import (
 
 from tiercron.config.durations import parse_duration
 from tiercron.config.problems import known, quoted, suggest
+from tiercron.config.ready_by import ReadyBy, parse_ready_by
 from tiercron.config.schedule import Schedule, parse_schedule
 from tiercron.core.messages import Hop
 from tiercron.core.outcomes import Tier
@@ -274,6 +275,7 @@ Headers = dict[
 ]
 HomePath = Annotated[Path, PlainValidator(_in_home, json_schema_input_type=str)]
 Zone = Annotated[ZoneInfo, _parsed(ZoneInfo, parse_zone)]
+NeededBy = Annotated[ReadyBy, _parsed(ReadyBy, parse_ready_by)]
 When = Annotated[Schedule, _parsed(Schedule, parse_schedule)]
 TierName = Annotated[Tier, choice("tier", Tier)]
 ModelName = Annotated[Hop, PlainValidator(_hop), WithJsonSchema(_HOP_SCHEMA)]

@@ -30,6 +30,7 @@ from tiercron.config.fields import (
     Many,
     Model,
     ModelName,
+    NeededBy,
     Text,
     TierName,
     Timeout,
@@ -289,6 +290,7 @@ class Job(Model):
     approve: Text | None = None
     title: Text | None = None
     timeout: Timeout = 600
+    ready_by: NeededBy | None = None
     deadline: Timeout = 6 * 3600
     catch_up: Annotated[
         Literal["latest", "all", "none"], choice("value", ("latest", "all", "none"))
@@ -333,6 +335,12 @@ class Job(Model):
     def started_by(self) -> str:
         ways = self.schedule, self.after and f"after {self.after}", self.webhook and "webhook"
         return ", ".join(map(str, filter(None, ways))) or "by hand"
+
+    def deadline_of(self, slot: float) -> float:
+        """The instant. Unless the file sets it, it is at least an hour after `ready_by`."""
+        if self.ready_by and "deadline" not in self.model_fields_set:
+            return slot + max(self.deadline, self.ready_by.window(slot) + 3600)
+        return slot + self.deadline
 
     def next_slot(self, after: float, home_zone: ZoneInfo) -> float | None:
         if not self.schedule or not self.enabled:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeGuard
 
@@ -14,6 +15,7 @@ from tiercron.config.job import PAYLOAD, ImageInput, Job, JobInput
 from tiercron.config.problems import ConfigError, Fault, Problem, may_be_secret, suggest
 from tiercron.config.validation import validate
 from tiercron.config.variables import Expansion
+from tiercron.core.clock import span
 
 KINDS = ("prompt", "prompt_file", "command", "plugin")
 _PROMPTS = ("prompt", "prompt_file")
@@ -25,6 +27,7 @@ _ONLY_FOR = {
     "json_schema": _PROMPTS,
     "for_each": _PROMPTS,
     "expect": _PROMPTS,
+    "ready_by": _PROMPTS,
     **dict.fromkeys(("tools", "skills", "hooks"), _PROMPTS),
     "args": ("plugin",),
     "tier": (*_PROMPTS, "plugin"),
@@ -55,6 +58,9 @@ def build_job(home: Home, name: str, document: Document, names: Collection[str] 
     redacts = str(data.get("sensitive")).lower() == "redact"
     derived = {"name": name, "source": document.text, "redacts": redacts}
     job = validate(Job, data | derived, scope, faults)
+    if job and job.ready_by:
+        ready_by = replace(job.ready_by, zone=job.timezone or settings.timezone)
+        job = job.model_copy(update={"ready_by": ready_by})
     if job:
         faults += _broken_rules(job)
         faults += broken_delivery_rules(job, home.env)
@@ -136,6 +142,11 @@ def _broken_rules(job: Job) -> Iterator[Fault]:
         yield ("inputs", PAYLOAD), "is the name of the webhook's body; choose another"
     if job.jitter >= job.deadline:
         yield ("jitter",), "must be shorter than `deadline`, or a run could start too late"
+    if job.ready_by and "deadline" in job.model_fields_set:
+        longest = max(job.ready_by.windows(job.schedule), default=0)
+        if job.deadline < longest:
+            why = f"comes before `ready_by`, which is {span(longest)} after the slot"
+            yield ("deadline",), f"{why}; remove it, or make it longer"
     for name, source in job.inputs.items():
         if isinstance(source, JobInput) and source.job == job.name:
             yield ("inputs", name), "a job cannot wait for itself; use {{ previous }} in the prompt"

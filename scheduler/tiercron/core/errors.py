@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-WaitsFor = Literal["confirm"]
+WaitsFor = Literal["confirm", "batch"]
 
 
 class TiercronError(Exception):

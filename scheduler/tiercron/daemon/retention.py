@@ -6,7 +6,7 @@ from math import inf
 
 from tiercron.config.catalog import Catalog
 from tiercron.config.job import JobInput
-from tiercron.store import postgres, retention, steps
+from tiercron.store import batches, postgres, retention, steps
 from tiercron.store.runtime import Runtime
 
 _TOTALS_KEPT = 400 * 86400
@@ -30,6 +30,8 @@ async def prune_steps(runtime: Runtime, counts: Mapping[str, int]) -> None:
         await runtime.store.write(
             steps.forget_finished, surplus[start : start + _FORGOTTEN_AT_ONCE]
         )
+    if surplus:
+        await runtime.store.write(batches.forget_lines)
 
 
 async def limit_steps(runtime: Runtime) -> None:
@@ -44,6 +46,6 @@ def _needed(catalog: Catalog, now: float) -> dict[str, float]:
     for job in catalog.jobs.values():
         for source in job.inputs.values():
             if isinstance(source, JobInput) and source.since:
-                oldest = now - job.deadline - source.since
+                oldest = now - (job.deadline_of(now) - now) - source.since
                 needed[source.job] = min(oldest, needed.get(source.job, inf))
     return needed

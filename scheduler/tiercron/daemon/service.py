@@ -4,7 +4,8 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from tiercron.config.catalog import Catalog, Watcher
 from tiercron.config.followers import followed
@@ -20,9 +21,14 @@ from tiercron.daemon.supervisor import Supervisor
 from tiercron.daemon.timer import Timer
 from tiercron.daemon.timetable import Timetable
 from tiercron.engine.assembly import Engine, World, open_engine
+from tiercron.runs.prepared import version_of
 from tiercron.store import followers, slots
 from tiercron.store.database import StateLost
 from tiercron.store.owners import PollState
+from tiercron.store.tables import Run
+
+if TYPE_CHECKING:
+    from tiercron.failover.batches.worker import BatchWorker
 
 DRAIN = 30
 _RELOAD_EVERY = 1
@@ -101,10 +107,23 @@ class Daemon:
         await self._supervisor.stop()
         await self.dispatcher.drain(self.hurry, DRAIN)
 
-    def _on_poll(self, _: PollState) -> None:
+    def _on_poll(self, state: PollState) -> None:
         """Slots go by the database's clock, which may differ from the one that the timer uses."""
         if self._timetable.has_work:
             self._supervisor.start(self._timetable.record_due)
+        due = state.next_batch is not None and state.next_batch <= self.engine.runtime.clock()
+        if due and not self.stopping:
+            self._supervisor.start(self._batch_worker.work)
+
+    @cached_property
+    def _batch_worker(self) -> "BatchWorker":
+        from tiercron.failover.batches.worker import BatchWorker
+
+        def edited(run: Run) -> bool:
+            job = self.catalog.jobs.get(run.job)
+            return job is not None and version_of(job) != run.job_version
+
+        return BatchWorker(self.engine.runtime, self.engine.gateway, self.engine.client, edited)
 
     async def _reload(self) -> None:
         if await asyncio.to_thread(self._watcher.poll):

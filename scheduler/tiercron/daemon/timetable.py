@@ -170,7 +170,7 @@ def _due(job: Job, after: float, slots: Slots, now: float) -> Due:
 
     `slots` are those since `after`, with one more of the newest than can be caught up.
     """
-    alive = [slot for slot in slots.newest if slot + job.deadline > now]
+    alive = [slot for slot in slots.newest if job.deadline_of(slot) > now]
     match job.catch_up:
         case "all":
             chosen = alive[-_MOST_CAUGHT_UP:]

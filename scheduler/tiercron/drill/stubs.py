@@ -145,6 +145,7 @@ def stub_job(job: Job, jobs: Mapping[str, Job], rehearsed: Collection[str]) -> S
         "deliver_if": None,
         "title": "auto" if job.title == "auto" else None,
         "timeout": DEFAULT_TIMEOUT,
+        "ready_by": None,
         "deadline": DEFAULT_TIMEOUT,
     }
     if job.is_agent:

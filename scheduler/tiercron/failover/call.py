@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import TYPE_CHECKING
 
 from tiercron.config.fields import Budget
 from tiercron.core.errors import Blocked, Failed, NotNow
 from tiercron.core.messages import Hop, Message, Part, Request, Usage
 from tiercron.core.outcomes import Outcome, ParameterFix
 from tiercron.failover.allowance import Allowance
+
+if TYPE_CHECKING:
+    from tiercron.failover.batches.discounts import RunDiscounts
 
 DEFAULT_TIMEOUT = 600
 PROBE = Request((Message("user", ("Say OK.",)),), {"max_tokens": 16})
@@ -69,6 +74,8 @@ class Caller:
     allowance: Allowance | None = None
     fixes: dict[tuple[str, Hop], tuple[ParameterFix, ...]] = field(default_factory=dict)
     """Per conversation and hop, the changes that were needed, which later turns begin with."""
+    discounts: "RunDiscounts | None" = None
+    """Set for a run that has time to wait for a batch or the flex tier."""
 
     @property
     def name(self) -> str:
@@ -114,6 +121,15 @@ class Answer:
     """The label of the key that was used."""
 
 
+def request_digest(request: Request) -> str:
+    whole = sha256(repr((request.params, request.json)).encode(errors="replace"))
+    for text in request.texts():
+        whole.update(text.encode(errors="replace") + b"\0")
+    for image in request.images():
+        whole.update(image.data + image.url.encode(errors="replace"))
+    return whole.hexdigest()[:32]
+
+
 class NoLocalModel(Blocked):
     def __init__(self, sensitive_reason: str) -> None:
         super().__init__(
@@ -123,6 +139,10 @@ class NoLocalModel(Blocked):
         self.sensitive_reason = sensitive_reason
 
 
+class Refused(Failed):
+    """A provider will not take this text, so another text might be answered."""
+
+
 class Unanswered(Failed):
     """The chain ended, and no hop is worth waiting for."""
 
@@ -130,7 +150,11 @@ class Unanswered(Failed):
     """What the hops ended with."""
 
 
-class TooLong(Unanswered):
+class Rejected(Unanswered, Refused):
+    """No hop answered, and at least one refused the request."""
+
+
+class TooLong(Rejected):
     """No hop answered, and at least one found the request too long for its context."""
 
 

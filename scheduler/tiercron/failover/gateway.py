@@ -5,7 +5,7 @@ import json
 from collections.abc import Awaitable, Callable, Iterator
 from hashlib import sha256
 from itertools import zip_longest
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tiercron.alerts.tracker import IncidentTracker
 from tiercron.config.home import Home
@@ -13,7 +13,8 @@ from tiercron.core.errors import Blocked, Failed, NotNow, UsageError
 from tiercron.core.messages import Hop, Reply, Request
 from tiercron.core.outcomes import Failure, Outcome
 from tiercron.failover.call import PROBE, Answer, Call, Caller, NoLocalModel, TooLongForNow
-from tiercron.failover.hop_call import CallIncidents, HopCall
+from tiercron.failover.call_incidents import CallIncidents
+from tiercron.failover.hop_call import HopCall
 from tiercron.failover.hop_failures import HopFailure, chain_error
 from tiercron.failover.logins import Logins
 from tiercron.failover.pools import KeySearch, Pools
@@ -23,7 +24,11 @@ from tiercron.routing.decision import private_chain
 from tiercron.routing.privacy import scan
 from tiercron.store.runtime import Runtime
 
+if TYPE_CHECKING:
+    from tiercron.failover.batches.discounts import EndedLine
+
 T = TypeVar("T")
+_PASSED_EARLIER = "it was not available when the batch was sent"
 _PERMANENT = (Outcome.MALFORMED, Outcome.CONTEXT_TOO_LONG, Outcome.BAD_REQUEST, Outcome.TRUNCATED)
 _ENDINGS: dict[type[Failed], str] = {
     NotNow: "waiting",
@@ -158,16 +163,23 @@ class Gateway:
         incidents = CallIncidents(self._tracker, caller)
         failures: dict[Hop, HopFailure] = {}
         ending, wait = "failed", True
+        line = await caller.discounts.line_of(caller, call, chain) if caller.discounts else None
+        # An answer that is paid for is used, even if an earlier hop has come back since.
+        paid = line and isinstance(line.result, Reply)
+        order = dict.fromkeys((line.out.hop, *chain)) if line and paid else chain
         try:
             for last_resort in False, True:
-                for hop in chain:
+                for hop in order:
                     if last_resort and not failures[hop].probe_due:
                         continue
-                    result = await self._ask(sender, incidents, hop, last_resort)
+                    result = await self._ask(sender, incidents, hop, last_resort, line)
                     if isinstance(result, HopFailure):
                         failures[hop] = result
                         continue
-                    passed = tuple(f"{h}: {failures[h].why}" for h in chain[: chain.index(hop)])
+                    passed = tuple(
+                        f"{h}: {failures[h].why if h in failures else _PASSED_EARLIER}"
+                        for h in chain[: chain.index(hop)]
+                    )
                     # A run stores its answer at once, since a crash or a deadline could lose it.
                     ending, wait = f"answered by {hop}", caller.run_id is None
                     said = result.unknown_ending, result.parts, sender.key_label
@@ -181,6 +193,9 @@ class Gateway:
                 }
             ending = "no answer" if call.task else _ENDINGS.get(type(error), "failed")
             raise error
+        except NotNow as held:
+            ending = "waiting" if held.waits_for else ending
+            raise
         except asyncio.CancelledError:
             ending = "interrupted"
             raise
@@ -194,7 +209,12 @@ class Gateway:
                 await sender.committed
 
     async def _ask(
-        self, sender: Sender, incidents: CallIncidents, hop: Hop, last_resort: bool
+        self,
+        sender: Sender,
+        incidents: CallIncidents,
+        hop: Hop,
+        last_resort: bool,
+        line: "EndedLine | None",
     ) -> Reply | HopFailure:
         call, settings = sender.call, self._runtime.home.settings
         rejected = (call.history or sender.caller.history).rejected
@@ -205,7 +225,7 @@ class Gateway:
         search = KeySearch(settings, settings.provider(hop.provider), hop, last_resort=last_resort)
         if (hop,) == call.chain[:1]:
             search.label, search.preferred_label = call.key_label, call.preferred_key
-        return await HopCall(self.pools, self.logins, sender, incidents, search).ask()
+        return await HopCall(self.pools, self.logins, sender, incidents, search).ask(line)
 
 
 def _outgoing(request: Request, clean: Request | None) -> Iterator[tuple[str, str]]:

@@ -1,57 +1,37 @@
 """One call at one hop: the loop that takes a key, sends, and acts on what the reply means."""
 
 import asyncio
-from dataclasses import dataclass, field, replace
-from functools import cache
-
-import tenacity
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tiercron.alerts.subjects import Kind
-from tiercron.alerts.tracker import IncidentTracker
 from tiercron.core.errors import Blocked, Failed
 from tiercron.core.messages import Message, Reply, ToolCall
-from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
+from tiercron.core.outcomes import Failure, Mode, Outcome, ParameterFix, Scope
 from tiercron.failover import hop_failures, incident_texts, policy
-from tiercron.failover.call import DEFAULT_TIMEOUT, PROBE, Call, Caller, Unfit
+from tiercron.failover.backoff import retrying
+from tiercron.failover.call import DEFAULT_TIMEOUT, PROBE, Call, Refused, Unfit
+from tiercron.failover.call_incidents import CallIncidents
+from tiercron.failover.charges import Outgoing
 from tiercron.failover.hop_failures import HopFailure, describe
 from tiercron.failover.keys import Key
 from tiercron.failover.logins import Logins
 from tiercron.failover.paced_call import PacedCall
 from tiercron.failover.policy import POLICIES, Action
 from tiercron.failover.pools import AcquiredKey, KeySearch, Pools
-from tiercron.failover.sender import Outgoing, OverBudget, Sender
+from tiercron.failover.sender import HeldByBatches, OverBudget, Sender
 from tiercron.providers import pricing
 from tiercron.store.incidents import IncidentEvent
 
+if TYPE_CHECKING:
+    from tiercron.failover.batches.discounts import EndedLine
+
 _MOST_FIXES = 6
-_LONGEST_BACKOFF = 60
 _PROBE_TIMEOUT = 60
+_ASK_BUDGET_AGAIN = 60
 _INTERRUPTED = Failure(
     Outcome.INTERRUPTED, Scope.REQUEST, detail="the run ended first", billed=True
 )
-
-
-@dataclass(slots=True)
-class CallIncidents:
-    """The incidents that one call raises. Their alerts wait to say how the call ended."""
-
-    tracker: IncidentTracker
-    caller: Caller
-    raised: set[str] = field(default_factory=set)
-
-    def report(self, event: IncidentEvent) -> str:
-        """Returns the incident's subject."""
-        if not self.caller.trial:
-            self.tracker.report(replace(event, jobs={self.caller.name: ""}, settled=False))
-            self.raised.add(event.subject)
-        return event.subject
-
-    async def close(self, ending: str, *, wait: bool) -> None:
-        """With `wait`, it returns once they are stored, to have a failure listed under them."""
-        events = [IncidentEvent(s, jobs={self.caller.name: ending}) for s in self.raised]
-        self.raised.clear()
-        if (stored := [self.tracker.report(event) for event in events]) and wait:
-            await stored[-1]
 
 
 class HopCall:
@@ -84,12 +64,19 @@ class HopCall:
         self._renewed: tuple[Key, ...] = ()
         self._answer_fault: Unfit | None = None
         """What the call's `check` found wrong with the last answer."""
+        self._discounts = None if sender.call.task else sender.caller.discounts
+        """Unset once the call has to pay the full price."""
 
-    async def ask(self) -> Reply | HopFailure:
-        """Raises Failed when the call must not go on to another hop."""
+    async def ask(self, line: "EndedLine | None" = None) -> Reply | HopFailure:
+        """Raises Failed when the call must not go on to another hop, and NotNow for a batch.
+
+        `line` is what became of this call in a batch.
+        """
+        if line and (ending := self._go_on_from(line)):
+            return ending
         rules = self._settings.retry
         try:
-            for attempt in _retrying(rules.attempts, rules.backoff):
+            for attempt in retrying(rules.attempts, rules.backoff):
                 if pause := attempt.retry_state.upcoming_sleep:
                     await asyncio.sleep(pause)
                 result = await self.attempt()
@@ -100,6 +87,8 @@ class HopCall:
                 result = await self.attempt()  # An outage may have ended just now.
         except OverBudget as error:
             return HopFailure(str(error), cause=self._incidents.report(error.event))
+        except HeldByBatches as error:
+            return HopFailure(str(error), retry_at=self._sender.runtime.clock() + _ASK_BUDGET_AGAIN)
         except Blocked as error:
             return HopFailure(str(error))
         if isinstance(result, Failure):
@@ -121,6 +110,8 @@ class HopCall:
             if self._wasted_too_much():
                 why = "too many replies that were billed and of no use"
                 return HopFailure(why, Outcome.MALFORMED)
+            if self._discounts and not search.claimed_probe:
+                await self._discounts.offer(sender, self._outgoing(), search.keys[0])
             if paced and (no_room := await paced.wait()):
                 if search.preferred_label is None:
                     return no_room
@@ -145,6 +136,9 @@ class HopCall:
             finally:
                 if paced:
                     paced.release()
+            if out.mode is Mode.FLEX and self._leaves_flex(received):
+                pools.report_paced(search, acquired.key)
+                continue
             if isinstance(received, Reply):  # The key and the model work, even if `check` objects.
                 await pools.report(search, acquired, received)
                 self._heal(out, acquired.key)
@@ -186,12 +180,48 @@ class HopCall:
         too_far_off = (result.reset_after or 0) > self._settings.retry.patience
         return None if too_far_off or self._wasted_too_much() else result
 
+    def _go_on_from(self, line: "EndedLine") -> Reply | HopFailure | None:
+        """Treat a batch's result as a live one. None says that a request is still needed."""
+        discounts, out, received = self._discounts, line.out, line.result
+        if not discounts or out.hop != self._hop:
+            return None
+        self._fixes = out.fixes
+        if line.was_sent:
+            self._discounts = None
+        if received is None:
+            return None
+        self._sender.usage, self._sender.key_label = received.usage, line.key.label
+        result = received
+        if isinstance(received, Reply):
+            self._heal(out, line.key)
+            if isinstance(result := self._check(received), Reply):
+                return result
+            discounts.mark_unfit(self._call, line, result)
+        assert isinstance(result, Failure)
+        if self._amend_request(out, result) or result.outcome not in policy.SAME_IF_REPEATED:
+            return None
+        ending = self._apply_policy(line.key, result)
+        return ending if isinstance(ending, HopFailure) else None
+
+    def _leaves_flex(self, received: Reply | Failure) -> bool:
+        if isinstance(received, Reply) or not policy.needs_live_call(received):
+            return False
+        assert self._discounts
+        self._discounts.flex_failed(self._hop, received)
+        self._discounts = None
+        return True
+
+    def _outgoing(self) -> Outgoing:
+        return Outgoing(self._settings, self._provider, self._hop, self._request, self._fixes)
+
     async def _admit(self) -> Outgoing | Failure:
-        request, lowest_cap = self._request, None
+        out, lowest_cap = self._outgoing(), None
         if cut_at := self._history.cut_at.get(self._history_key):
             cap, lowest_cap = policy.raised_cap(cut_at)
-            request = replace(request, params={**request.params, "max_tokens": cap})
-        out = Outgoing(self._settings, self._provider, self._hop, request, self._fixes)
+            params = {**out.request.params, "max_tokens": cap}
+            out = out._replace(request=replace(out.request, params=params))
+        if self._discounts and self._discounts.takes_flex(self._sender.caller, out):
+            out = out._replace(mode=Mode.FLEX)
         return await self._sender.admit(out, self._search.only or self._search.keys[0], lowest_cap)
 
     async def _send(
@@ -297,7 +327,8 @@ class HopCall:
         rule, shown = POLICIES[failure.outcome], self._sender.redact(failure)
         match Action.NEXT_HOP if self._cut_by_our_cap(failure) else rule.action:
             case Action.STOP:
-                raise Failed(f"{self._hop}: {failure.outcome}: {rule.words}", output=failure.text)
+                kind = Refused if failure.outcome is Outcome.CONTENT_POLICY else Failed
+                raise kind(f"{self._hop}: {failure.outcome}: {rule.words}", output=failure.text)
             case Action.RETRY:
                 return failure
             case Action.NEXT_KEY if failure.scope is Scope.PROVIDER:
@@ -339,26 +370,3 @@ class HopCall:
 
     def _wasted_too_much(self) -> bool:
         return self._history.wasted.get(self._history_key, 0) >= self._settings.retry.attempts
-
-
-@cache
-def _retrying(attempts: int, backoff: float) -> tenacity.Retrying:
-    """Decides whether to try again, and after how long. The caller does the sleeping.
-
-    AsyncRetrying would sleep by itself, but it inspects every callback on every attempt.
-    """
-    jittered = tenacity.wait_exponential(backoff, _LONGEST_BACKOFF) + tenacity.wait_random(
-        0, backoff
-    )
-
-    def wait(state: tenacity.RetryCallState) -> float:
-        assert state.outcome
-        return max(jittered(state), state.outcome.result().reset_after or 0)
-
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_result(bool),
-        stop=tenacity.stop_after_attempt(attempts),
-        wait=wait,
-        sleep=lambda _: None,
-        retry_error_callback=lambda _: None,
-    )

@@ -11,7 +11,7 @@ from tiercron.core.errors import Blocked, Failed, NotNow
 from tiercron.core.messages import Hop
 from tiercron.core.outcomes import Failure, Outcome
 from tiercron.failover import incident_texts, policy
-from tiercron.failover.call import TooLong, TooLongForNow, Unanswered
+from tiercron.failover.call import Rejected, TooLong, TooLongForNow, Unanswered
 from tiercron.failover.incident_texts import coded
 from tiercron.failover.keys import Key, borrowed_labels
 from tiercron.failover.policy import POLICIES
@@ -101,6 +101,7 @@ def chain_error(failures: Mapping[Hop, HopFailure], now: float) -> Failed:
         budgets = [cause for cause in covered if cause.startswith(Kind.BUDGET.of(""))]
         return Blocked(reason, causes=tuple(dict.fromkeys([*budgets, *causes])))
     text = next((failure.text for failure in reversed([*failures.values()]) if failure.text), "")
-    error = (TooLong if too_long else Unanswered)(reason, output=text, causes=causes)
+    kind = Rejected if Outcome.BAD_REQUEST in outcomes else Unanswered
+    error = (TooLong if too_long else kind)(reason, output=text, causes=causes)
     error.outcomes = frozenset(outcomes)
     return error

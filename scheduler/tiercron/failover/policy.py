@@ -69,6 +69,16 @@ WHOLE_REPLIES = (
 """Failures whose usage, if they report any, is final."""
 
 
+SAME_IF_REPEATED = (Outcome.CONTENT_POLICY, Outcome.TRUNCATED)
+"""A batch's line that ended so is not sent again live."""
+
+
+def needs_live_call(flex_failure: Failure) -> bool:
+    """Whether the flex tier may be to blame, and not the key or the request."""
+    own = Outcome.AUTH, Outcome.QUOTA, *WHOLE_REPLIES
+    return flex_failure.outcome not in own and not flex_failure.fixes
+
+
 def blames_key(failure: Failure) -> bool:
     return failure.scope in (Scope.KEY, Scope.KEY_MODEL)
 

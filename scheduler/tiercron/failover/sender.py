@@ -1,24 +1,22 @@
 """One request in three steps: admit it (privacy, budget), send it, and settle what it cost."""
 
 import asyncio
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import uuid4
 
-from tiercron.config.provider import Provider
-from tiercron.config.settings import Settings
 from tiercron.core.errors import Blocked
-from tiercron.core.messages import Hop, Reply, Request, Usage
-from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
+from tiercron.core.messages import Hop, Reply, Usage
+from tiercron.core.outcomes import Failure, Mode, Outcome, Scope
 from tiercron.core.tokens import most_tokens
 from tiercron.failover import incident_texts, policy
 from tiercron.failover.call import Call, Caller
+from tiercron.failover.charges import Outgoing, charge, params_as_sent
 from tiercron.failover.keys import Key
 from tiercron.failover.pools import AcquiredKey
-from tiercron.providers import bodies, pricing, shared_text
+from tiercron.providers import pricing
 from tiercron.providers.client import Client
-from tiercron.store import spending
+from tiercron.store import batches, spending
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.runtime import Runtime
 from tiercron.store.spending import AttemptRecord, NewReservation, Refusal
@@ -27,15 +25,8 @@ _POLL_BUDGET = 0.2
 _NO_USAGE = Usage()
 
 
-class Outgoing(NamedTuple):
-    """A request for one hop. Once admitted, it must be settled or released."""
-
-    settings: Settings
-    provider: Provider
-    hop: Hop
-    request: Request
-    fixes: tuple[ParameterFix, ...] = ()
-    reservation: NewReservation | None = None
+class HeldByBatches(Blocked):
+    """The request would fit the budget, but for the money that batches hold."""
 
 
 class OverBudget(Blocked):
@@ -94,17 +85,20 @@ class Sender:
 
     async def send(self, out: Outgoing, key: Key, *, read_limits: bool = False) -> Reply | Failure:
         """Raises nothing but cancellation."""
-        started = self.runtime.clock()
+        started, timeout = self.runtime.clock(), self.call.timeout
+        if out.mode is Mode.FLEX and self.caller.discounts:
+            timeout = self.caller.discounts.times.flex_timeout(timeout, started)
         result = await self.client.send(
             out.provider,
             out.hop.model,
             key.secret,
             out.request,
-            timeout=self.call.timeout,
+            timeout=timeout,
             routing=self.runtime.home.settings.provider_routing,
             fixes=out.fixes,
             oauth=key.oauth,
             read_limits=read_limits,
+            mode=out.mode,
         )
         if isinstance(result, Failure) and policy.too_soon_to_bill(
             result, self.runtime.clock() - started
@@ -116,10 +110,8 @@ class Sender:
         self, out: Outgoing, acquired: AcquiredKey, result: Reply | Failure, sent_at: float
     ) -> None:
         """Store the attempt. Its cost replaces its reservation in the same commit."""
-        cost, assumed = _charge(out, result)
-        used = result.usage
-        cached = used.cache_read_tokens, used.cache_write_tokens
-        usage = Usage(used.input_tokens, used.output_tokens, *cached, cost)
+        charged = charge(out, result)
+        usage = charged.usage
         self.usage = usage if self.usage is _NO_USAGE else self.usage + usage
         self.key_label = acquired.key.label
         self._record(
@@ -130,12 +122,13 @@ class Sender:
             key=acquired.key.label,
             fingerprint=acquired.key.fingerprint,
             last_used=acquired.last_used,
-            usage=usage,
-            assumed_usd=assumed,
+            **charged._asdict(),
         )
         if out.reservation:
             self._unsettled.discard(out.reservation.id)
-            self._settle_allowance(out.reservation, (cost or 0) + (assumed or 0))
+            self._settle_allowance(
+                out.reservation, (usage.cost_usd or 0) + (charged.assumed_usd or 0)
+            )
 
     def release(self, out: Outgoing) -> None:
         """Give back the money of an admitted request, unless it has been settled."""
@@ -143,6 +136,11 @@ class Sender:
             self._unsettled.remove(out.reservation.id)
             self.runtime.store.batch(spending.record, out.reservation)
             self._settle_allowance(out.reservation)
+
+    def hand_over(self, out: Outgoing) -> None:
+        """The request's reservation has passed to a batch, which will settle it."""
+        if out.reservation:
+            self._unsettled.discard(out.reservation.id)
 
     def _settle_allowance(self, reservation: NewReservation, usd: float = 0) -> None:
         if self.caller.allowance:
@@ -203,8 +201,8 @@ class Sender:
                 *spending.caps(caller.job, caller.budget, day),
             )
             request = replace(out.request, params={**out.request.params, "max_tokens": cap})
-            params = _params_as_sent(out, request)
-            usd = pricing.ceiling(out.settings, hop, tokens, params["max_tokens"], params)
+            params = params_as_sent(out, request)
+            usd = pricing.ceiling(out.settings, hop, tokens, params["max_tokens"], params, out.mode)
             if not (caps or caller.allowance) or usd == 0:  # No limit is set, or the model is free.
                 return out
             if usd is None:
@@ -223,6 +221,7 @@ class Sender:
                 task=call.task,
                 hop=hop,
                 at=now,
+                mode=out.mode,
             )
             if caller.bulk and self.budget_queue.urgent:
                 await asyncio.sleep(_POLL_BUDGET)
@@ -237,6 +236,11 @@ class Sender:
                 await self._let_others_settle(refusal)
             elif lowest_cap and cap > lowest_cap:
                 cap = max(cap * 3 // 4, lowest_cap)
+            elif refusal.for_batches or out.mode is Mode.BATCH:
+                if out.mode is not Mode.BATCH and caller.run_id and not caller.trial:
+                    own = set(caller.discounts.awaited if caller.discounts else ())
+                    runtime.store.write(batches.make_room, refusal.cap, own, now)
+                raise HeldByBatches("the rest of the budget is reserved for a batch")
             else:
                 if caller.bulk:
                     self.budget_queue.stopped[caller.job] = caller.run_id
@@ -261,49 +265,3 @@ class Sender:
                 lambda _: self.runtime.store.batch(spending.record, reservation)
             )
             raise
-
-
-def _params_as_sent(out: Outgoing, request: Request) -> Mapping[str, Any]:
-    """A fix may drop a parameter that changes the price, or lower the output cap.
-
-    A conversation or a long shared text is priced as asking for a cache, which can cost more.
-    """
-    caches = request.conversation or shared_text.is_long(request)
-    cached = {"prompt_cache_key": "any"} if caches else {}
-    if not out.fixes:
-        return {**cached, **request.params} if cached else request.params
-    body = bodies.build(out.provider, out.hop.model, request, {}, out.fixes)
-    caps = (body[name] for name in bodies.CAPS if name in body)
-    return cached | body | {"max_tokens": next(caps, request.params.get("max_tokens"))}
-
-
-def _charge(out: Outgoing, result: Reply | Failure) -> tuple[float | None, float | None]:
-    """What a request is known to cost; and, if that may not be all, what budgets add to it.
-
-    A token count that the provider did not report counts at its reservation.
-    """
-    settings, hop, usage = out.settings, out.hop, result.usage
-    failure = result if isinstance(result, Failure) else None
-    if failure and not (failure.billed or usage.total_tokens or usage.cost_usd):
-        return None, None
-    if usage.cost_usd is not None and (usage.cost_usd or not failure):
-        return usage.cost_usd, None
-    # An answer that broke off reports what it had used at its start, not at its end.
-    broke_off = failure and failure.outcome not in policy.WHOLE_REPLIES
-    output_known = usage.output_tokens and not broke_off
-    params = _params_as_sent(out, out.request)
-    cost = pricing.cost(settings, hop, usage, params, result.service_tier)
-    if cost is not None and (
-        (usage.input_tokens and output_known) or pricing.is_free(settings, hop)
-    ):
-        return cost, None
-    # An answer with a count missing has no known price: a part must not pass for the whole.
-    known = cost if failure and usage.total_tokens else None
-    if out.reservation is None:
-        return known, 0
-    if not usage.total_tokens:
-        return None, out.reservation.usd
-    tokens_in = usage.input_tokens or most_tokens(out.request)
-    tokens_out = usage.output_tokens if output_known else params["max_tokens"]
-    most = pricing.ceiling(settings, hop, tokens_in, tokens_out, params)
-    return known, max(0, (most or out.reservation.usd) - (known or 0))

@@ -209,6 +209,14 @@ def _route_notes(settings: Settings, job: Job, keyed: frozenset[str]) -> Iterato
         yield _Note((plan.kept_local.setting,), f"{plan.kept_local.why}, and {fix}", needed)
     elif needed and not chain:
         yield _Note(place, "no model can run it; set `model` in tiercron.yaml", shared=True)
+    if job.ready_by and chain:
+        from tiercron.failover.batches.likely import likely_way
+
+        if why := likely_way(settings, job, chain[0], sensitive=bool(plan.kept_local)).why_live:
+            yield _Note(("ready_by",), f"saves nothing: {why}", False)
+        elif job.schedule and job.overlap != "allow" and _outlasts_next_slot(settings, job):
+            why = "is later than the job's next slot, which would be skipped or wait meanwhile"
+            yield _Note(("ready_by",), f"{why}; shorten it, or set `overlap: allow`", False)
     for hop in chain:
         if lack := _lack_of_key(settings, hop, keyed):
             yield _Note(place, lack, needed and hop == chain[0], shared=True)
@@ -216,6 +224,14 @@ def _route_notes(settings: Settings, job: Job, keyed: frozenset[str]) -> Iterato
             yield _Note(
                 ("budget",) if job.budget else place, _lack_of_price(settings, hop), shared=True
             )
+
+
+def _outlasts_next_slot(settings: Settings, job: Job) -> bool:
+    slot = job.next_slot(system_clock(), settings.timezone)
+    following = slot and job.next_slot(slot, settings.timezone)
+    return bool(
+        slot and following and job.ready_by and job.ready_by.window(slot) > following - slot
+    )
 
 
 def _lack_of_key(settings: Settings, hop: Hop, keyed: frozenset[str]) -> str | None:

@@ -11,7 +11,17 @@ from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.outcomes import DELIVERED, WITH_OUTPUT, Status
 from tiercron.core.redaction import redact
-from tiercron.store import confirmations, followers, items, marks, outbox, outputs, runs, steps
+from tiercron.store import (
+    batches,
+    confirmations,
+    followers,
+    items,
+    marks,
+    outbox,
+    outputs,
+    runs,
+    steps,
+)
 from tiercron.store.items import ItemOutcomes
 from tiercron.store.outbox import NewMessage
 from tiercron.store.runs import RunResult, Stopped
@@ -45,6 +55,8 @@ class Ending:
     settings: Settings | None = None
     recovered: Sequence[str] = ()
     """The keys of the items that a retry has added to what the run had delivered."""
+    batches: Collection[str] | None = None
+    """For a run with `ready_by`, those that it has use for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,10 +104,23 @@ def commit(conn: Connection, endings: list[Ending]) -> list[Committed | None]:
     steps.keep_last(conn, {e.run.job: e.keep_inputs for e, _ in ours if e.keep_inputs is not None})
     if limits := [e.input_storage for e, _ in ours if e.input_storage is not None]:
         steps.keep_within(conn, min(limits))
+    for ending, how in ours:
+        if ending.batches is not None or ending.run.waits_for == "batch":
+            _pass_on_batches(conn, ending, how.result)
     return [
         Committed(how.result, _lost_since(conn, e), missing.get(e.run.id, {})) if how else None
         for e, how in zip(endings, stopped, strict=True)
     ]
+
+
+def _pass_on_batches(conn: Connection, ending: Ending, result: RunResult) -> None:
+    run_id = ending.run.id
+    if result.status == Status.WAITING:
+        wanted = ending.batches if result.waits_for == "batch" else None
+        batches.hand_over(conn, run_id, wanted, ending.at)
+    else:
+        batches.abandon(conn, [run_id])
+        batches.forget_lines(conn, run_id)
 
 
 def _without_repeats(conn: Connection, endings: list[Ending]) -> list[Ending]:

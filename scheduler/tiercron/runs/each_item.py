@@ -171,7 +171,8 @@ class EachItem:
         tally, progress = self._tally, self._run.items.progress
         while not self._stop and self._waits[False] < _FIRST:
             trying = self._under_way + len(self._first_faults)
-            if not tally.ok and len(self._first_faults) < _FIRST <= trying:
+            batching = self._wait and self._wait.waits_for == "batch"  # No answer will come now.
+            if not (tally.ok or batching) and len(self._first_faults) < _FIRST <= trying:
                 await self._moved.wait()
                 continue
             if (number := next(todo, None)) is None:

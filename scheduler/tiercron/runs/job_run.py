@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Container
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import datetime
-from hashlib import sha256
 from typing import Any, Self
 
 from tiercron.config.job import Job
@@ -15,7 +14,7 @@ from tiercron.core.messages import Hop, Image, Request, Usage
 from tiercron.core.outcomes import ITEM_STEPS, StepKind
 from tiercron.core.redaction import redact
 from tiercron.core.spool import LARGE
-from tiercron.failover.call import Answer, Call, Caller, CallHistory
+from tiercron.failover.call import Answer, Call, Caller, CallHistory, request_digest
 from tiercron.failover.gateway import Gateway
 from tiercron.llm.auxiliary import SideTasks
 from tiercron.routing.masking import mask
@@ -120,6 +119,7 @@ class JobRun(Steps):
             trial=caller.trial,
             only_model=caller.only_model,
             bulk=True,
+            discounts=caller.discounts,
         )
         part.inputs, part.notes, part.item = self.inputs.copy(), [], {"item": value, "key": key}
         part.item_number = number
@@ -217,15 +217,6 @@ def answer_document(answer: Answer) -> Document:
         "unknown_ending": answer.unknown_ending,
         "usage": [getattr(answer.usage, name) for name in Usage.__slots__],
     }
-
-
-def request_digest(request: Request) -> str:
-    whole = sha256(repr((request.params, request.json)).encode(errors="replace"))
-    for text in request.texts():
-        whole.update(text.encode(errors="replace") + b"\0")
-    for image in request.images():
-        whole.update(image.data + image.url.encode(errors="replace"))
-    return whole.hexdigest()[:32]
 
 
 def request_document(request: Request) -> Document:

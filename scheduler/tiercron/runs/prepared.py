@@ -45,11 +45,15 @@ class PreparedJob:
         return cls(
             plan_route(settings, job),
             _hash(json.dumps(shaping, sort_keys=True, default=str))[:16],
-            _hash(job.source)[:32],
+            version_of(job),
             looks_back_at,
             reads,
             None if reads or templates.has_tags(job.prompt or "") else job.prompt,
         )
+
+
+def version_of(job: Job) -> str:
+    return _hash(job.source)[:32]
 
 
 def _hash(text: str) -> str:

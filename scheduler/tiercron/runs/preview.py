@@ -9,6 +9,7 @@ from typing import Any
 from tiercron.config.job import Job
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Hop, Usage
+from tiercron.core.outcomes import Mode
 from tiercron.failover.call import Call
 from tiercron.failover.gateway import Gateway
 from tiercron.providers import pricing
@@ -45,6 +46,11 @@ class Preview:
     """If every turn were used, and each added a tool's result of full length."""
     notes: Sequence[str] = ()
     """What the run would say of its inputs."""
+    mode: Mode = Mode.LIVE
+    """The way that an unattended run would go. `usage` has the price of a live call."""
+    saving_usd: float | None = None
+    why_live: str | None = None
+    """Why `ready_by` saves nothing."""
 
 
 async def dry_run(
@@ -86,7 +92,7 @@ async def dry_run(
     mean = Usage(sum(u.input_tokens for u in each) // len(each), each[0].output_tokens)
     longest = long_conversation(settings, job, chain[0], mean) if tools else None
     provider = settings.provider(chain[0].provider)
-    return Preview(
+    plan = Preview(
         run.plan.tier,
         chain,
         run.plan.reason,
@@ -101,6 +107,14 @@ async def dry_run(
         longest and longest * (1 if listed is None else len(listed)),
         [*run.notes, *run.notices],
     )
+    if not job.ready_by:
+        return plan
+    from tiercron.failover.batches.likely import likely_way
+
+    await pricing.warm(settings, chain[0], discounts=True)
+    way = likely_way(settings, job, chain[0], sensitive=bool(plan.sensitive))
+    saving = usage.cost_usd and usage.cost_usd * way.share
+    return replace(plan, mode=way.mode, saving_usd=saving, why_live=way.why_live or None)
 
 
 async def _first_turns(run: JobRun, parts: list[JobRun]) -> list[Call]:

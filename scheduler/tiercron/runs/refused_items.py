@@ -4,13 +4,12 @@ The list is halved until each refused item stands alone. A half that is answered
 about again, so the search pays for each item once at most.
 """
 
-import re
 from dataclasses import replace
 
-from tiercron.core.errors import Blocked, Failed, NotNow
+from tiercron.core.errors import Failed, NotNow
 from tiercron.core.items import Item
-from tiercron.core.outcomes import OUTPUT, ItemStatus, Outcome
-from tiercron.failover.call import TooLong
+from tiercron.core.outcomes import OUTPUT, ItemStatus
+from tiercron.failover.call import Refused
 from tiercron.routing.privacy import find
 from tiercron.runs import list_inputs, prompt
 from tiercron.runs.formats.quoting import quoted
@@ -24,15 +23,13 @@ from tiercron.store.items import ItemFailure
 MOST_CALLS = 24
 """Enough to find one item among 4,096. What is not judged by then is left for the next run."""
 _MOST_NAMED = 5
-_REFUSAL = re.compile(rf": (?:{Outcome.CONTENT_POLICY}|{Outcome.BAD_REQUEST})\b")
 
 _Place = tuple[str, int]
 """An item's input, and its number there."""
 
 
 def _is_refusal(error: Failed) -> bool:
-    about_the_text = isinstance(error, TooLong) or _REFUSAL.search(str(error))
-    return bool(about_the_text) and not isinstance(error, NotNow | Blocked)
+    return isinstance(error, Refused) and not isinstance(error, NotNow)
 
 
 async def output_without_them(run: JobRun, digest: str, error: Failed) -> Document:

@@ -54,6 +54,10 @@ async def live(run: JobRun, force: bool) -> Delivery:
         if why := await inputs.nothing_to_do(run, force=force or begun):
             raise Skipped(why)
         await prompt.extract(run)
+    if job.ready_by or (run.row and run.row.waits_for == "batch"):
+        from tiercron.runs.ready_by import use_discounts
+
+        await use_discounts(run)
     output = _maker_of_output(run)
     if job.for_each:
         return await EachItem(run, output).deliver()
@@ -176,6 +180,7 @@ class Runner:
             run.prepared.item_recipe if items.outcomes else "",
             items.missing if any(spec.optional for spec in job.inputs.values()) else None,
             unconfirmed=run.unconfirmed,
+            batches=run.caller.discounts.awaited if run.caller.discounts else None,
             settings=settings,
             recovered=items.recovered,
         )
@@ -320,6 +325,8 @@ def _result(row: Run, run: JobRun, status: Status, error: TiercronError | None =
     if status in WITH_OUTPUT or notes == [NO_ITEMS]:
         said = notes[0] if notes else ""
         notes += [*passed, *run.notes, *(note for note in run.notices if note not in said)]
+    if status in WITH_OUTPUT and run.caller.discounts:
+        notes += run.caller.discounts.notes()
     if status in WITH_OUTPUT and (ending := made.get("unknown_ending")):
         notes.append(ending_warning(ending))
     if row.interruptions and status in (Status.OK, *BAD):

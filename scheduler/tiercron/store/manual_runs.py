@@ -22,7 +22,7 @@ from tiercron.core.outcomes import (
     StepStatus,
     Trigger,
 )
-from tiercron.store import confirmations, followers, marks, steps
+from tiercron.store import batches, confirmations, followers, marks, steps
 from tiercron.store.outputs import found_nothing
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, get, new_run, slot_key
 from tiercron.store.slots import OF_A_SLOT, OK_OR_OPEN, WITH_SLOT
@@ -119,6 +119,8 @@ def retry(
     stored = steps.of_run(conn, run_id)
     # A run that had nothing to do would only find the same in its stored inputs.
     again = fresh or (found_nothing(run) and not acted)
+    if fresh:
+        batches.forget_results(conn, run_id)
     kept = {step.key for step in stored if (_given(run, step) if again else _reusable(step))}
     steps.drop(conn, run_id, [step.key for step in stored if step.key not in kept])
     values = _claimed(owner, job, now) | dict.fromkeys(["finished_at", "reason", "waiting_since"])

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, ScalarSelect, delete, func, select, text
 from tiercron.store.outbox import UNSENT
 from tiercron.store.runs import RELEASED, UNOWNED
 from tiercron.store.sql import rows, upsert
-from tiercron.store.tables import Owner, key_use, outbox, owners, revisions, runs
+from tiercron.store.tables import Owner, batches, key_use, outbox, owners, revisions, runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,12 +20,14 @@ class PollState:
     next_wake: float | None
     next_deadline: float | None
     oldest_released: float | None
+    next_batch: float | None = None
 
 
 def _revision(name: str) -> ScalarSelect[int]:
     return select(revisions.c.value).where(revisions.c.name == name).scalar_subquery()
 
 
+BATCH_IS_FREE = batches.c.owner.is_(None) | batches.c.owner.not_in(select(owners.c.id))
 _POLL = select(
     _revision("pools"),
     select(func.sum(key_use.c.requests)).scalar_subquery(),
@@ -35,6 +37,9 @@ _POLL = select(
     select(func.min(runs.c.wake_at)).where(UNOWNED).scalar_subquery(),
     select(func.min(runs.c.deadline)).where(UNOWNED).scalar_subquery(),
     select(func.min(runs.c.slot)).where(RELEASED).scalar_subquery(),
+    select(func.min(batches.c.next_at))
+    .where(batches.c.next_at.is_not(None), BATCH_IS_FREE)
+    .scalar_subquery(),
 )
 
 

@@ -22,6 +22,7 @@ class Total:
     cost_usd: float
     unpriced: int
     assumed_usd: float
+    saved_usd: float = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from sqlalchemy import Connection, case, delete, exists, select
 
 from tiercron.store import confirmations, items, steps
+from tiercron.store.batches import OPEN, forget_lines
 from tiercron.store.outbox import UNSENT
 from tiercron.store.tables import (
     attempts,
+    batch_lines,
+    batches,
     cooldowns,
     incidents,
     job_versions,
@@ -25,19 +28,22 @@ def prune(conn: Connection, before: float, first_day: str, needed: Mapping[str, 
     """Delete a bounded piece of the past, and say whether more is left.
 
     Each job's last ok run stays, for `previous` and `when: changed`; so does a run whose
-    delivery is not sent. Daily totals stay from `first_day`. `needed` gives, for a job that
-    others read, the oldest slot that they may ask for.
+    delivery is not sent or whose batch is out. Daily totals stay from `first_day`. `needed`
+    gives, for a job that others read, the oldest slot that they may ask for.
     """
     items.prune(conn, before)
     confirmations.forget_ended(conn)
+    forget_lines(conn)
     conn.execute(delete(jobs).where(jobs.c.removed_at < before))
     kept = select(jobs.c.last_ok).where(jobs.c.last_ok.is_not(None))
     undelivered = exists().where(outbox.c.run_id == runs.c.id, UNSENT)
     old = select(runs.c.id).where(runs.c.slot < before, runs.c.finished_at < before)
+    old = old.where(~exists().where(batches.c.run_id == runs.c.id, OPEN))
     if needed:
         old = old.where(runs.c.slot < case(dict(needed), value=runs.c.job, else_=before))
     ids = list(conn.scalars(old.where(runs.c.id.not_in(kept), ~undelivered).limit(_AT_ONCE)))
-    conn.execute(delete(attempts).where(attempts.c.run_id.in_(ids)))
+    for table in attempts, batches, batch_lines:
+        conn.execute(delete(table).where(table.c.run_id.in_(ids)))
     conn.execute(delete(outbox).where(outbox.c.run_id.in_(ids)))
     steps.forget(conn, ids)
     conn.execute(delete(runs).where(runs.c.id.in_(ids)))

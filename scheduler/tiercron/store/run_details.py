@@ -10,9 +10,10 @@ from sqlalchemy import BigInteger, Connection, case, func, select
 
 from tiercron.core.messages import Usage
 from tiercron.core.outcomes import ITEM_STEPS, NOT_DONE, StepKind
-from tiercron.store import confirmations
+from tiercron.store import batches, confirmations
 from tiercron.store import outbox as messages
 from tiercron.store import steps as stored_steps
+from tiercron.store.batches import BatchView
 from tiercron.store.sql import chunks, rows
 from tiercron.store.tables import (
     Attempt,
@@ -24,6 +25,7 @@ from tiercron.store.tables import (
     outbox,
     steps,
 )
+from tiercron.store.wording import with_mode
 
 MOST_LISTED = 1000
 """Of the items' steps, of their attempts, and of deliveries."""
@@ -79,6 +81,7 @@ class RunDetails:
     """The tool calls that a person is to decide on."""
     questions: Sequence[OutboxMessage]
     """The messages that have asked a person."""
+    batches: Sequence[BatchView] = ()
 
     @property
     def more_not_done(self) -> int:
@@ -113,6 +116,7 @@ def read(conn: Connection, run: Run) -> RunDetails:
         [(each, 1) for each in sent] if len(sent) <= _MOST_SINGLE else _kinds(conn, run.id),
         [] if run.finished_at else confirmations.waiting(conn, run.id),
         rows(OutboxMessage, conn.execute(query.where(~_DELIVERY).limit(MOST_LISTED))),
+        list(map(BatchView.of, batches.of_run(conn, run.id))),
     )
 
 
@@ -122,17 +126,17 @@ def requests_of(conn: Connection, run_id: int) -> Requests:
     listed = rows(Attempt, conn.execute(newest.where(~_ITEM_ATTEMPT)))
     listed += rows(Attempt, conn.execute(newest.where(_ITEM_ATTEMPT).limit(MOST_LISTED)))
     listed.sort(key=lambda attempt: (attempt.at, attempt.id))
-    alike = attempts.c["provider", "model", "outcome"]
+    alike = attempts.c["provider", "model", "mode", "outcome"]
     sums = (func.sum(column).cast(BigInteger) for column in _TOKENS)
     query = select(*alike, func.count(), *sums, func.sum(attempts.c.cost_usd)).where(its)
     # Requests of an unknown price are summed apart, so that they make the whole cost unknown.
     query = query.group_by(*alike, attempts.c.cost_usd.is_(None))
     usage, for_items = Usage(), Counter[tuple[str, str]]()
-    for provider, model, outcome, count, *used in conn.execute(query):
+    for provider, model, mode, outcome, count, *used in conn.execute(query):
         usage += Usage(*used)
-        for_items[f"{provider}/{model}", outcome] += count
+        for_items[with_mode(provider, model, mode), outcome] += count
     own = (a for a in listed if not a.step.startswith(ITEM_STEPS))
-    for_items -= Counter((f"{a.provider}/{a.model}", a.outcome) for a in own)
+    for_items -= Counter((with_mode(a.provider, a.model, a.mode), a.outcome) for a in own)
     return Requests(listed, usage, for_items)
 
 

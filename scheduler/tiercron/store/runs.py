@@ -20,6 +20,7 @@ from sqlalchemy import (
 from tiercron.config.job import Job
 from tiercron.core.errors import UsageError
 from tiercron.core.outcomes import ITEM_STEPS, WITH_OUTPUT, Status, StepStatus, Trigger
+from tiercron.store import batches
 from tiercron.store.sql import bump, chunks, insert_new, rows, upsert
 from tiercron.store.tables import Run, job_versions, jobs, runs, steps
 
@@ -73,7 +74,7 @@ def new_run(job: Job, slot: float, **values: Any) -> dict[str, Any]:
         "manual": False,
         "serial": False,
         "label": job.runs_on or "",
-        "deadline": slot + job.deadline,
+        "deadline": job.deadline_of(slot),
         "interruptions": 0,
         "degraded": False,
         "has_steps": False,
@@ -89,7 +90,8 @@ def triggered(
     job: Job, trigger: Trigger, key: str | None, slot: float, now: float
 ) -> dict[str, Any]:
     """A run for a daemon to take. It queues behind the job's others, and is never skipped."""
-    values = {"serial": job.overlap != "allow", "wake_at": now, "deadline": now + job.deadline}
+    deadline = now + (job.deadline_of(slot) - slot)
+    values = {"serial": job.overlap != "allow", "wake_at": now, "deadline": deadline}
     return new_run(job, slot, trigger=trigger, key=key, **values)
 
 
@@ -257,7 +259,9 @@ def close_runs(
     """End unfinished runs from outside."""
     values = {"status": status, "reason": reason, "finished_at": now, "wake_at": None}
     closing = update(runs).where(OPEN, which).values(values | _LET_GO)
-    return rows(Run, conn.execute(closing.returning(*SUMMARY)))
+    closed = rows(Run, conn.execute(closing.returning(*SUMMARY)))
+    batches.abandon(conn, [run.id for run in closed if run.started_at is not None])
+    return closed
 
 
 def cancel(conn: Connection, run_id: int, now: float) -> None:

@@ -16,6 +16,7 @@ from tiercron.store.tables import (
     JobState,
     Run,
     attempts,
+    batches,
     cooldowns,
     incidents,
     jobs,
@@ -149,7 +150,7 @@ OF_A_SLOT = _SCHEDULED | (runs.c.trigger == Trigger.BACKFILL) | WITH_SLOT
 OK_OR_OPEN = REAL & (OPEN | runs.c.status.in_(WITH_OUTPUT))
 _PAID = exists().where(
     steps.c.run_id == runs.c.id, steps.c.kind != StepKind.INPUT, steps.c.status == StepStatus.OK
-)
+) | exists().where(batches.c.run_id == runs.c.id)
 _UNFINISHED = select(
     runs.c.id, runs.c.job, runs.c.status, runs.c.waiting_since, (_SCHEDULED & ~_PAID).label("cheap")
 ).where(OPEN, ~runs.c.manual)

@@ -8,11 +8,19 @@ from sqlalchemy import Connection, bindparam, delete, exists, func, insert, sele
 
 from tiercron.config.fields import Budget
 from tiercron.core.messages import Hop, Usage
-from tiercron.core.outcomes import Outcome
+from tiercron.core.outcomes import Mode, Outcome
 from tiercron.store.sql import chunks, rows, upsert
-from tiercron.store.tables import Reservation, attempts, key_use, reservations, runs, spend
+from tiercron.store.tables import Reservation, attempts, batches, key_use, reservations, runs, spend
 
-_TOTALS = ("requests", "input_tokens", "output_tokens", "cost_usd", "unpriced", "assumed_usd")
+_TOTALS = (
+    "requests",
+    "input_tokens",
+    "output_tokens",
+    "cost_usd",
+    "unpriced",
+    "assumed_usd",
+    "saved_usd",
+)
 _Totals = dict[tuple[str, str, str], list[float]]
 
 
@@ -47,6 +55,7 @@ class NewReservation(NamedTuple):
     task: str = ""
     hop: Hop = Hop("", "")
     at: float = 0
+    mode: Mode = Mode.LIVE
 
 
 class Refusal(NamedTuple):
@@ -54,6 +63,8 @@ class Refusal(NamedTuple):
     spent: float
     final: bool
     """False when only other requests' reservations are in the way."""
+    for_batches: bool = False
+    """It would fit, but for the money that batches hold."""
 
 
 class AttemptRecord(NamedTuple):
@@ -79,6 +90,8 @@ class AttemptRecord(NamedTuple):
     step: str = ""
     reservation: NewReservation | None = None
     """The one that it replaces."""
+    mode: Mode = Mode.LIVE
+    saved_usd: float = 0
 
 
 _INSERT = insert(attempts)
@@ -114,7 +127,8 @@ def record(conn: Connection, items: Sequence[AttemptRecord | NewReservation]) ->
 
 def _amounts(sent: AttemptRecord) -> tuple[float, ...]:
     usage, unpriced, assumed = sent.usage, sent.assumed_usd is not None, sent.assumed_usd or 0
-    return 1, usage.input_tokens, usage.output_tokens, usage.cost_usd or 0, unpriced, assumed
+    tokens = usage.input_tokens, usage.output_tokens
+    return 1, *tokens, usage.cost_usd or 0, unpriced, assumed, sent.saved_usd
 
 
 def _attempt(sent: AttemptRecord) -> dict[str, Any]:
@@ -137,6 +151,7 @@ def _attempt(sent: AttemptRecord) -> dict[str, Any]:
         "cache_read_tokens": usage.cache_read_tokens,
         "cache_write_tokens": usage.cache_write_tokens,
         "cost_usd": usage.cost_usd,
+        "mode": sent.mode,
     }
 
 
@@ -168,7 +183,7 @@ _SPENT = select(func.sum(spend.c.cost_usd + spend.c.assumed_usd)).where(
     spend.c.name == bindparam("name"),
     spend.c.day.between(bindparam("first"), bindparam("last")),
 )
-_COPIED = ("id", "owner", "job", "day", "usd", "run_id", "step", "task", "at")
+_COPIED = ("id", "owner", "job", "day", "usd", "run_id", "step", "task", "at", "mode")
 _RESERVE = insert(reservations)
 _HELD = select(reservations.c.job, func.sum(reservations.c.usd)).group_by(reservations.c.job)
 
@@ -180,20 +195,54 @@ def spent(conn: Connection, cap: Cap) -> float:
     return float(conn.scalar(_SPENT, where) or 0)
 
 
+_IN_BATCHES = select(batches.c.job, batches.c.day, batches.c.held_usd).where(
+    batches.c.next_at.is_not(None), batches.c.held_usd > 0
+)
+
+
+def in_batches(conn: Connection, limits: Collection[Cap]) -> dict[Cap, float]:
+    """The money that batches hold under each cap. A batch belongs to the day that admitted it."""
+    held = conn.execute(_IN_BATCHES).all()
+    return {
+        cap: sum(
+            usd for job, day, usd in held if cap.job in ("", job) and day.startswith(cap.period)
+        )
+        for cap in limits
+    }
+
+
+def _refusal(
+    wanted: NewReservation, cap: Cap, used: float, batched: float, held: float
+) -> Refusal | None:
+    limit = cap.usd
+    if wanted.mode is Mode.BATCH and (batched or held):
+        # Batches hold their money for hours, so they leave half of the rest for live calls.
+        limit = (cap.usd + used) / 2
+    if used + batched + held + wanted.usd <= limit:
+        return None
+    final = used + batched + wanted.usd > (limit if batched else cap.usd)
+    return Refusal(cap, used, final, for_batches=final and used + wanted.usd <= cap.usd)
+
+
 def reserve(conn: Connection, wanted: list[NewReservation]) -> list[Refusal | None]:
     """Grant each reservation that fits under all of its caps, beside what is spent and reserved."""
     held: dict[str, float] = {job: usd for job, usd in conn.execute(_HELD)}  # noqa: C416
     held[""] = sum(held.values())
     totals = {cap: spent(conn, cap) for cap in {c for h in wanted for c in h.caps}}
+    batched = in_batches(conn, totals)
     verdicts: list[Refusal | None] = []
     granted = []
     for reservation in wanted:
         refusals = [
-            Refusal(cap, totals[cap], final=totals[cap] + reservation.usd > cap.usd)
+            refusal
             for cap in reservation.caps
-            if totals[cap] + held.get(cap.job, 0) + reservation.usd > cap.usd
+            if (
+                refusal := _refusal(
+                    reservation, cap, totals[cap], batched[cap], held.get(cap.job, 0)
+                )
+            )
         ]
-        verdicts.append(max(refusals, key=lambda refusal: refusal.final, default=None))
+        verdicts.append(max(refusals, key=lambda r: (r.final, not r.for_batches), default=None))
         if not refusals:
             values = {name: getattr(reservation, name) for name in _COPIED}
             granted.append(values | reservation.hop._asdict())
@@ -220,11 +269,13 @@ def forfeit(conn: Connection, living: Collection[str]) -> None:
     totals: _Totals = {}
     interrupted = []
     for row in rows(Reservation, conn.execute(lost.returning(reservations))):
+        if row.mode == Mode.BATCH:
+            continue  # Nothing was sent: a batch takes over its lines' reservations first.
         _add(totals, {"home": "", "job": row.job}, row.day, (1, 0, 0, 0, 1, row.usd))
         what = row.run_id, row.job, row.task, row.at, 0, row.day, Hop(row.provider, row.model)
         detail = f"no result was stored; it counts at its reservation of ${row.usd:.4g}"
         attempt = AttemptRecord(*what, Outcome.INTERRUPTED, detail=detail, step=row.step)
-        interrupted.append(_attempt(attempt) | {"reservation_id": row.id})
+        interrupted.append(_attempt(attempt) | {"reservation_id": row.id, "mode": row.mode})
     if interrupted:
         conn.execute(_INSERT, interrupted)
         _store(conn, totals)

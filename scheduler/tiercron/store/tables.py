@@ -37,6 +37,10 @@ def _zero() -> Any:
     return Field(sa_column_kwargs={"server_default": "0"})
 
 
+def _live() -> Any:
+    return Field(sa_column_kwargs={"server_default": "live"})
+
+
 def _false() -> Any:
     return Field(sa_column_kwargs={"server_default": false()})
 
@@ -268,6 +272,7 @@ class Attempt(Base, table=True):
     """The key of the run's step that made it; empty outside runs."""
     reservation_id: str | None
     """Set if it stands in for a request whose result was never stored: see `spending.forfeit`."""
+    mode: str = _live()
 
 
 class Spend(Base, table=True):
@@ -287,6 +292,8 @@ class Spend(Base, table=True):
     """Billed requests whose cost is unknown."""
     assumed_usd: float = _real()
     """What budgets charged for those: their reservations."""
+    saved_usd: float = Field(sa_type=Double, sa_column_kwargs={"server_default": "0"})
+    """What batches and flex calls would have cost more as live calls."""
 
 
 class Evidence(Base, table=True):
@@ -328,6 +335,73 @@ class Reservation(Base, table=True):
     provider: str
     model: str = _prose()
     at: float = _real()
+    mode: str = _live()
+
+
+class BatchRow(Base, table=True):
+    """Requests of one run that go to one model together. `store/batches.py` has its states."""
+
+    __tablename__ = "batches"
+    __table_args__ = (
+        Index("batches_run", "run_id"),
+        Index("batches_job", "job", "run_id"),
+        _partial("batches_open", "next_at IS NOT NULL", "next_at"),
+    )
+
+    tag: str = Field(primary_key=True)
+    """Our name for it, by which it is found again at the provider."""
+    run_id: int = _big()
+    job: str
+    provider: str
+    model: str = _prose()
+    state: str
+    awaited: bool
+    """Its run still waits for it."""
+    day: str
+    """Whose budget admitted its lines."""
+    held_usd: float = _real()
+    """The reservations of the lines that are not settled."""
+    lines: int
+    size: int = _big()
+    ran: int
+    """The lines that the provider has run, well or not."""
+    answered: int
+    created_at: float = _real()
+    cancel_at: float = _real()
+    give_up_at: float = _real()
+    """When its run stops waiting for a cancel to take effect."""
+    next_at: float | None = _real()
+    """When it is looked at next. None once nothing is left to do."""
+    owner: str | None
+    key: str | None
+    fingerprint: str | None
+    tries: int
+    """How often its submission was begun."""
+    in_turn: bool
+    """The provider's queue was full, so it is sent only when no other batch is out."""
+    sent_at: float | None = _real()
+    provider_id: str | None
+    fault: str | None = _prose()
+    """Why it has not answered all of its lines."""
+
+
+class BatchLine(Base, table=True):
+    """One request in a batch. It is kept until its run has no use for the result."""
+
+    __tablename__ = "batch_lines"
+    __table_args__ = (Index("batch_lines_tag", "tag"),)
+
+    run_id: int = Field(primary_key=True, sa_type=BigInteger)
+    id: str = Field(primary_key=True)
+    """A hash of its step and its request."""
+    tag: str
+    step: str = _prose()
+    at: float = _real()
+    usd: float | None = _real()
+    """Its reservation, if a budget applies."""
+    request: bytes | None
+    """Until it is settled. `failover/batches/forms.py` has its form, and that of `result`."""
+    result: str | None
 
 
 class StoredKey(Base, table=True):
@@ -526,6 +600,8 @@ attempts = metadata.tables["attempts"]
 spend = metadata.tables["spend"]
 evidence = metadata.tables["evidence"]
 reservations = metadata.tables["reservations"]
+batches = metadata.tables["batches"]
+batch_lines = metadata.tables["batch_lines"]
 credentials = metadata.tables["credentials"]
 server_logins = metadata.tables["server_logins"]
 key_use = metadata.tables["key_use"]

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime, tzinfo
 
 from tiercron.core.clock import span, wall
-from tiercron.core.outcomes import Trigger
+from tiercron.core.outcomes import Mode, Trigger
+from tiercron.store.batches import BatchView
 from tiercron.store.reports import Total
 from tiercron.store.tables import Incident, OutboxMessage, Run
 
@@ -81,3 +82,22 @@ def message_state(message: OutboxMessage, zone: tzinfo) -> str:
 
 def incident_state(incident: Incident) -> str:
     return "closed" if incident.closed_at else "recovering" if incident.healed_at else "open"
+
+
+def with_mode(provider: str, model: str, mode: str) -> str:
+    return f"{provider}/{model}" + ("" if mode == Mode.LIVE else f" ({mode})")
+
+
+def batch_state(batch: BatchView, zone: tzinfo) -> str:
+    said = f"{batch.id or 'a batch'} at {batch.model}"
+    count = f"{batch.requests:,} request{'s' * (batch.requests != 1)}"
+    if batch.state in ("ended", "closed"):
+        said += f" answered {batch.answered:,} of {count}"
+        said += "; its files are not deleted yet" * (batch.state == "ended")
+    elif not batch.awaited:
+        said += f", with {count}, is no longer needed and is yet to be settled"
+    elif batch.state == "cancelling":
+        said += f", with {count}, is being cancelled"
+    else:
+        said += f" has {count}; what is left at {wall(batch.cancel_at, zone)} goes live"
+    return said + (f"; it {batch.fault}" if batch.fault else "")

@@ -12,9 +12,10 @@ from tiercron.core.messages import Hop, Request, Usage
 from tiercron.core.outcomes import OUTPUT, StepKind, StepStatus
 from tiercron.engine.assembly import Engine
 from tiercron.failover.allowance import Allowance
+from tiercron.failover.call import request_digest
 from tiercron.runs import inputs, prompt
 from tiercron.runs.each_item import item_part, question_digest
-from tiercron.runs.job_run import JobRun, request_digest
+from tiercron.runs.job_run import JobRun
 from tiercron.runs.prepared import PreparedJob
 from tiercron.runs.steps import digest_of
 from tiercron.store import blobs, evidence, steps

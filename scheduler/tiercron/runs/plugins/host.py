@@ -8,12 +8,12 @@ from tiercron.config.home import Home
 from tiercron.config.settings import PluginEntry
 from tiercron.core.errors import Failed, NotNow
 from tiercron.core.messages import Hop
-from tiercron.failover.call import Answer, Call, Caller
+from tiercron.failover.call import Answer, Call, Caller, request_digest
 from tiercron.failover.gateway import Gateway
 from tiercron.llm.service import CallService
 from tiercron.llm.trust import TrustPolicy
 from tiercron.routing.side_tasks import Bounds
-from tiercron.runs.job_run import JobRun, Send, request_digest
+from tiercron.runs.job_run import JobRun, Send
 from tiercron.runs.plugins.layout import Plugin
 from tiercron.runs.plugins.listing import CommandList, list_commands, owner
 from tiercron.runs.plugins.process import PluginProcess

@@ -1,4 +1,4 @@
-"""Runs can wait for a person, and tool calls for a decision."""
+"""Runs can wait for a person or a batch, and tool calls for a decision."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -48,3 +48,56 @@ def upgrade() -> None:
         sa.Column("fields", sa.Text(), nullable=False),
         sa.Column("tokens", sa.String(), nullable=False),
     )
+    _add_batches()
+
+
+def _add_batches() -> None:
+    for table in "attempts", "reservations":
+        op.add_column(table, sa.Column("mode", sa.String(), nullable=False, server_default="live"))
+    op.add_column("spend", sa.Column("saved_usd", sa.Double(), nullable=False, server_default="0"))
+    op.create_table(
+        "batches",
+        sa.Column("tag", sa.String(), primary_key=True),
+        sa.Column("run_id", sa.BigInteger(), nullable=False),
+        sa.Column("job", sa.String(), nullable=False),
+        sa.Column("provider", sa.String(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("awaited", sa.Boolean(), nullable=False),
+        sa.Column("day", sa.String(), nullable=False),
+        sa.Column("held_usd", sa.Double(), nullable=False),
+        sa.Column("lines", sa.Integer(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("ran", sa.Integer(), nullable=False),
+        sa.Column("answered", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("cancel_at", sa.Double(), nullable=False),
+        sa.Column("give_up_at", sa.Double(), nullable=False),
+        sa.Column("next_at", sa.Double()),
+        sa.Column("owner", sa.String()),
+        sa.Column("key", sa.String()),
+        sa.Column("fingerprint", sa.String()),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("in_turn", sa.Boolean(), nullable=False),
+        sa.Column("sent_at", sa.Double()),
+        sa.Column("provider_id", sa.String()),
+        sa.Column("fault", sa.Text()),
+    )
+    op.create_index("batches_run", "batches", ["run_id"])
+    op.create_index("batches_job", "batches", ["job", "run_id"])
+    is_open = sa.text("next_at IS NOT NULL")
+    op.create_index(
+        "batches_open", "batches", ["next_at"], sqlite_where=is_open, postgresql_where=is_open
+    )
+    op.create_table(
+        "batch_lines",
+        sa.Column("run_id", sa.BigInteger(), primary_key=True),
+        sa.Column("id", sa.String(), primary_key=True),
+        sa.Column("tag", sa.String(), nullable=False),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("usd", sa.Double()),
+        sa.Column("request", sa.LargeBinary()),
+        sa.Column("result", sa.String()),
+    )
+    op.create_index("batch_lines_tag", "batch_lines", ["tag"])

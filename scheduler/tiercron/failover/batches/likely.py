@@ -1,0 +1,30 @@
+"""The way that a job's unattended calls would go, as far as its file and the settings tell."""
+
+from typing import NamedTuple
+
+from tiercron.config.job import Job
+from tiercron.config.settings import Settings
+from tiercron.core.messages import Hop
+from tiercron.core.outcomes import Mode
+from tiercron.providers import pricing
+
+
+class Way(NamedTuple):
+    mode: Mode
+    share: float = 0
+    """Of the price, that it saves."""
+    why_live: str = ""
+
+
+def likely_way(settings: Settings, job: Job, hop: Hop, *, sensitive: bool) -> Way:
+    if sensitive:
+        return Way(Mode.LIVE, why_live="sensitive text goes to a local model")
+    if not (job.schedule or job.after or job.webhook):
+        return Way(Mode.LIVE, why_live="the job runs only by hand, and such calls are live")
+    modes = [Mode.BATCH] * (not job.is_agent) + [Mode.FLEX] * ("service_tier" not in job.params)
+    for mode in modes:
+        if share := pricing.discount(settings, hop, mode):
+            return Way(mode, share)
+    lack = "an agent needs the flex tier, and {} has none" if job.is_agent else "{} has no discount"
+    fix = f"if it has, set providers.{hop.provider}.discounts"
+    return Way(Mode.LIVE, why_live=f"{lack.format(hop)} that tiercron knows of; {fix}")

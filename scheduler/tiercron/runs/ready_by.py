@@ -1,0 +1,32 @@
+"""Give a run with `ready_by` its timetable, and with that its discounts."""
+
+from tiercron.core.outcomes import Trigger
+from tiercron.failover.batches.discounts import RunDiscounts
+from tiercron.failover.batches.times import Times
+from tiercron.runs.job_run import JobRun
+from tiercron.store import batches
+
+_UNATTENDED = (Trigger.SCHEDULE, Trigger.AFTER, Trigger.WEBHOOK)
+_NO_TIME = Times(0, 0, 0, 0)
+_LONGEST_ENDING = 300
+_TELLING = 100
+"""So many live calls show a rate limit."""
+
+
+async def use_discounts(run: JobRun) -> None:
+    """A run that may not wait any more still uses what its batches have answered."""
+    row, job, runtime = run.row, run.job, run.runtime
+    if not row or row.trial or row.trigger not in _UNATTENDED:
+        return
+    times = _NO_TIME
+    if job.ready_by and not row.manual:
+        ending = min(_LONGEST_ENDING, (row.deadline - row.slot) / 10)
+        ready_at = min(row.slot + job.ready_by.window(row.slot), row.deadline - ending)
+        calls, pace = len(run.items.lists[job.for_each]) if job.for_each else 1, None
+        if calls > 1:
+            fewest = min(calls // 4 + 1, _TELLING)
+            pace = await runtime.store.read(batches.live_pace, job.name, row.id, fewest)
+        times = Times.of(row.slot, ready_at, calls, pace)
+    may_batch = times is not _NO_TIME and not (job.is_agent or run.has_acted)
+    run.caller.discounts = RunDiscounts(runtime, row, times, may_batch=may_batch)
+    await run.caller.discounts.load()
