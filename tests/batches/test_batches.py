@@ -353,7 +353,7 @@ async def test_a_key_is_lost_while_its_batch_is_out(night, how, same_account):
     (batch,) = night.rows("SELECT * FROM batches")
     assert batch["held_usd"] >= night.sim.bill(mode="batch")
     await night.until(3 * DAY)
-    await one_night(night, 72.2)
+    await one_night(night, 75.5)
     assert booked(night, "assumed_usd") == pytest.approx(batch["held_usd"])
     assert night.rows("SELECT state, held_usd FROM batches") == [{"state": "closed", "held_usd": 0}]
 

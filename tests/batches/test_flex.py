@@ -63,7 +63,7 @@ async def test_an_agent_uses_flex_and_a_side_task_is_live(night):
     with_discounts(night, flex=0.5)
     night.write("notes/a.txt", "A note.")
     nightly(night, tools={"files": "notes"}, title="auto", deliver="ops")
-    night.sim.agent([("read_file", {"path": "a.txt"}), "Done."])
+    night.sim.agent([{"name": "read_file", "arguments": {"path": "a.txt"}}, "Done."])
     run = await one_night(night, 1.2)
     assert (run["output"], run["reason"]) == ("Done.", None) and not night.sim.batches.made
     assert [mode for mode, _ in attempts(night)] == ["flex", "flex", "live"]

@@ -1,6 +1,7 @@
 """Kill the daemon before and after each call of a batch API, and lose the replies of each."""
 
 import asyncio
+import os
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -59,12 +60,16 @@ class Killer(httpx.AsyncBaseTransport):
 
 
 CALLS = ["upload", "create", "status", "cancel", "results", "delete"]
+KILLS = [
+    (api, call, acts)
+    for api, calls in (("chat", CALLS), ("anthropic", CALLS[1:]))
+    for call in calls
+    for acts in (False, True)
+    if os.environ.get("TIERCRON_LONG") or call == "create" or (api == "chat" and acts)
+]
 
 
-@pytest.mark.parametrize("acts", [False, True], ids=["before", "after"])
-@pytest.mark.parametrize(
-    ("api", "call"), [("chat", c) for c in CALLS] + [("anthropic", c) for c in CALLS[1:]]
-)
+@pytest.mark.parametrize(("api", "call", "acts"), KILLS)
 @virtual
 async def test_a_kill_loses_no_batch_and_makes_none_twice(night, api, call, acts):
     with_discounts(night, api, budget={"daily_usd": 1})

@@ -51,7 +51,7 @@ def test_a_wrong_time_is_refused(folder, text, error):
         job_with(folder, text)
 
 
-def test_check_a_dry_run_and_a_drill(folder):
+def test_check_and_a_dry_run(folder):
     with_discounts(folder)
     nightly(folder, items=10)
     nightly(folder, "plain", model="b/m")

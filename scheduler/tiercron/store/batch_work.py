@@ -126,7 +126,7 @@ def requeue(conn: Connection, row: BatchRow, now: float, parts: int) -> BatchRow
     ids = unsettled_ids(conn, row)
     about = row.run_id, row.job, Hop(row.provider, row.model), row.day, now
     for part in filter(None, (ids[start::parts] for start in range(parts))):
-        new = NewBatch(uuid4().hex, *about, row.cancel_at, row.give_up_at)
+        new = NewBatch(uuid4().hex, *about, row.cancel_at, row.give_up_at, row.fingerprint)
         for some in chunks(part):
             moved = batch_lines.c.run_id == row.run_id, batch_lines.c.id.in_(some)
             conn.execute(update(batch_lines).where(*moved).values(tag=new.tag))

@@ -86,11 +86,15 @@ class NewBatch(NamedTuple):
     created_at: float
     cancel_at: float
     give_up_at: float
+    fingerprint: str | None
+    """Of any key of the pool, so that a host which has one sends it."""
 
     def values(self) -> dict[str, Any]:
         given = self._asdict()
         del given["hop"]
-        counts = dict.fromkeys(("held_usd", "lines", "size", "ran", "answered", "tries"), 0)
+        counts = dict.fromkeys(
+            ("held_usd", "lines", "size", "ran", "answered", "tries", "last_tries"), 0
+        )
         start = {"state": State.DRAFT, "awaited": True, "in_turn": False}
         return given | self.hop._asdict() | counts | start | {"next_at": self.give_up_at}
 

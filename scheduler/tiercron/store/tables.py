@@ -377,6 +377,8 @@ class BatchRow(Base, table=True):
     fingerprint: str | None
     tries: int
     """How often its submission was begun."""
+    last_tries: int
+    """How often it has been looked at since it became old enough to write off."""
     in_turn: bool
     """The provider's queue was full, so it is sent only when no other batch is out."""
     sent_at: float | None = _real()

@@ -171,17 +171,17 @@ class RunDiscounts:
             return str(error)
         assert isinstance(admitted, Outgoing)
         try:
-            return await self._add_line(sender, admitted)
+            return await self._add_line(sender, admitted, key)
         finally:
             sender.release(admitted)
 
-    async def _add_line(self, sender: Sender, out: Outgoing) -> str:
+    async def _add_line(self, sender: Sender, out: Outgoing, key: Key) -> str:
         runtime, call, line_id = self._runtime, sender.call, _id(sender.call, out.fixes)
         custom_id = f"{uuid4().hex[:16]}-{line_id}"
         line = api.line(out.provider, out.hop.model, custom_id, out.request, out.fixes)
         if isinstance(line, Failure):
             return f"a request cannot go in a batch ({line.detail})"
-        parts, batch = (line, out.request, out.fixes), self._draft_for(out, line.size)
+        parts, batch = (line, out.request, out.fixes), self._draft_for(out, key, line.size)
         large = line.size >= LARGE
         packed = (
             await asyncio.to_thread(forms.pack_request, *parts)
@@ -196,13 +196,13 @@ class RunDiscounts:
         self.awaited.add(batch.tag)
         raise self._wait(out.hop, batch.give_up_at)
 
-    def _draft_for(self, out: Outgoing, size: int) -> NewBatch:
+    def _draft_for(self, out: Outgoing, key: Key, size: int) -> NewBatch:
         now, row, most = self._runtime.clock(), self._row, api.limits(out.provider)
         day = out.reservation.day if out.reservation else ""
         draft = self._drafts.get((out.hop, day))
         if not draft or draft.lines == most.lines or draft.size + size > min(most.size, MOST_BYTES):
             times = now, self.times.cancel_at, self.times.give_up_at
-            batch = NewBatch(uuid4().hex, row.id, row.job, out.hop, day, *times)
+            batch = NewBatch(uuid4().hex, row.id, row.job, out.hop, day, *times, key.fingerprint)
             draft = self._drafts[out.hop, day] = _Draft(batch)
         draft.lines, draft.size = draft.lines + 1, draft.size + size
         return draft.batch
@@ -223,9 +223,12 @@ class RunDiscounts:
             if self._runtime.clock() <= self.times.last_flex_at:
                 return True
             self._full_price["too little time was left for flex"] = None
-        elif not (self._may_batch and pricing.discount(settings, hop, Mode.BATCH)):
-            if not (settings.is_local(hop) or pricing.is_free(settings, hop)):
-                self._full_price[f"{hop} has no discount for these calls"] = None
+        elif not (
+            (self._may_batch and pricing.discount(settings, hop, Mode.BATCH))
+            or settings.is_local(hop)
+            or pricing.is_free(settings, hop)
+        ):
+            self._full_price[f"{hop} has no discount for these calls"] = None
         self._full_price |= self._no_batch
         return False
 

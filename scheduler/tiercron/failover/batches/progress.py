@@ -4,6 +4,7 @@ What is about to be done is committed first, so that any process can go on after
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from typing import Any, TypeVar
@@ -29,7 +30,7 @@ from tiercron.store.tables import BatchLine, BatchRow
 
 T = TypeVar("T")
 
-_MOST_TRIES = 4
+_MOST_TRIES, _LAST_TRIES = 4, 12
 _WRITE_OFF_AFTER = 2 * 86400
 """Counted from when its run stopped waiting. Providers end a batch within a day."""
 _LISTED_WITHIN = 120
@@ -68,11 +69,16 @@ class BatchProgress:
         row, now = self.row, self._clock()
         if row.awaited and now >= row.give_up_at:
             await self.change(awaited=False, fault=row.fault or _TOO_SLOW)
-        if now >= row.give_up_at + _WRITE_OFF_AFTER and row.state != State.CLOSED:
-            log("batch.written_off", run=row.run_id, batch=row.provider_id, reason=row.fault)
-            if row.state != State.SETTLED:
-                await self._finish(row.fault, in_doubt=await self._lines())
-            await self.change(state=State.CLOSED)
+        if now < row.give_up_at + _WRITE_OFF_AFTER or row.state == State.CLOSED:
+            return
+        if row.last_tries < _LAST_TRIES:  # The daemon may have been down for all that time.
+            await self.change(last_tries=row.last_tries + 1)
+            return
+        log("batch.written_off", logging.WARNING, run=row.run_id, batch=row.provider_id)
+        if row.state != State.SETTLED:
+            made = row.state not in (State.DRAFT, State.READY)
+            await self._finish(row.fault, in_doubt=await self._lines() if made else ())
+        await self.change(state=State.CLOSED)
 
     def next_at(self) -> float:
         row, now = self.row, self._clock()
@@ -109,14 +115,14 @@ class BatchProgress:
             return None
         search = KeySearch(self._settings, provider, self._hop)
         search.keys = await pools.keyring.keys(provider)
-        search.preferred = next((k for k in search.keys if k.fingerprint == row.fingerprint), None)
+        search.preferred = next((key for key in search.keys if key.label == row.key), None)
         tries, failure = row.tries + 1, _NO_KEY
         while failure.scope is Scope.KEY and (acquired := await pools.acquire(search)):
             key = acquired.key
             pools.report_paced(search, key)  # A key may lack batches only, so nothing is cooled.
             search.keys = tuple(other for other in search.keys if other != key)
-            if self.row.fingerprint not in (None, key.fingerprint):
-                await self._ask(lambda calls: calls.delete_uploads(row.tag))
+            if self.row.key and self.row.fingerprint != key.fingerprint:
+                await self._ask(lambda calls: calls.delete_uploads(row.tag), only_own=True)
             await self.change(
                 state=State.READY, key=key.label, fingerprint=key.fingerprint, tries=tries
             )

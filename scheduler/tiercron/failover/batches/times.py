@@ -9,7 +9,7 @@ _SLOWEST_CANCEL = 900
 _MARGIN = 1.5
 _GUESS = 1.2
 """Seconds for each live call before a job's pace is known: 50 a minute, as in a lowest tier."""
-_POLLS, _RAREST_POLL, _RAREST_LATE_POLL = 50, 300, 3600
+_POLLS, _RAREST_POLL, _RAREST_LATE_POLL = 50, 300, 600
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,6 +78,7 @@ def _add_batches() -> None:
         sa.Column("key", sa.String()),
         sa.Column("fingerprint", sa.String()),
         sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("last_tries", sa.Integer(), nullable=False),
         sa.Column("in_turn", sa.Boolean(), nullable=False),
         sa.Column("sent_at", sa.Double()),
         sa.Column("provider_id", sa.String()),
