@@ -270,3 +270,19 @@ async def test_trials_run_only_what_is_read_only(night, desk):
         replayed = await hand.replay(trial)
     assert trial.status == replayed.status == "ok" and "not made in this trial" in trial.reason
     assert desk.calls == [("look", "a")] * 2 and len(night.sim.requests) == 4
+
+
+@pytest.mark.parametrize("api", ["chat", "anthropic", "responses"])
+@virtual
+async def test_a_model_that_says_nothing_after_a_result_is_asked_to_go_on(night, desk, api):
+    night.settings(providers={"a": {"api": api}})
+    run = await ran(night, [tool_call("send", what="a"), "", "Sent."])
+    assert (run.status, run.output, run.reason) == ("ok", "Sent.", None)
+    assert desk.made("send") == ["a"] and len(night.sim.requests) == 3
+
+
+@virtual
+async def test_a_model_that_still_says_nothing_fails_the_run(night, desk):
+    run = await ran(night, [look("a"), ""])
+    assert run.status == "failed" and "the answer is empty" in run.reason
+    assert len(night.sim.requests) == 3

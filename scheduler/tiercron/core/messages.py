@@ -131,6 +131,10 @@ class Tool:
     """Of its arguments, as its author wrote it. A wire format sends what its provider takes."""
 
 
+NO_ANSWER = "[no answer]"
+"""Stands for a model's empty turn after a tool's result, since providers refuse an empty one."""
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     messages: tuple[Message, ...]

@@ -8,7 +8,17 @@ from typing import Any
 
 import httpx
 
-from tiercron.core.messages import Hop, Part, Reasoning, Reply, Request, ToolCall, Usage
+from tiercron.core.messages import (
+    NO_ANSWER,
+    Hop,
+    Part,
+    Reasoning,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from tiercron.core.outcomes import Failure, Outcome, ParameterFix, Scope
 from tiercron.core.redaction import redact
 from tiercron.providers import endings, error_body, flex, markup, tool_errors, usage
@@ -225,6 +235,8 @@ def _judge(sent: SentRequest, status: int, reply: WireReply, used: Usage) -> Rep
     if sent.request.tools and finish in endings.CALLING and reply.calls:
         reply.finish = finish = "completed"
     ending, detail = _fault(sent, reply, text, used)
+    if ending == UNUSABLE and _stops_after_results(sent.request, reply, text):
+        ending, text = None, NO_ANSWER
     if not ending:
         known = not finish or finish in endings.GOOD
         parts = _storable(reply, text) if sent.request.tools else ()
@@ -238,6 +250,14 @@ def _judge(sent: SentRequest, status: int, reply: WireReply, used: Usage) -> Rep
         fixes = (tool_errors.ASK_AGAIN,) if re.search("tool|function_call", finish) else ()
         return Failure(ending[0], Scope.REQUEST, status, detail=detail, fixes=fixes, billed=True)
     return Failure(*ending, status, detail=detail, billed=billed, text=kept)
+
+
+def _stops_after_results(request: Request, reply: WireReply, text: str) -> bool:
+    """A model may think that its calls have said it all. The same request would get the same."""
+    finish = endings.word(reply.finish)
+    if text.strip() or reply.calls or finish not in endings.GOOD or finish in endings.CALLING:
+        return False
+    return any(isinstance(part, ToolResult) for part in request.messages[-1].parts)
 
 
 def _fault(

@@ -3,7 +3,7 @@
 from collections import deque
 
 from tiercron.core.errors import Failed, NotNow
-from tiercron.core.messages import Hop, Image, Message, Request, ToolResult
+from tiercron.core.messages import NO_ANSWER, Hop, Image, Message, Request, ToolResult
 from tiercron.core.outcomes import TURNS, StepKind
 from tiercron.failover.call import Call, Check, TooLong, Unfit
 from tiercron.routing.side_tasks import blind
@@ -21,6 +21,10 @@ _MOST_SUMMARIES = 3
 _IN_A_ROW = 3
 _UNSEEN = "[An image, which no model here can see.]"
 _NOT_DESCRIBED = "a tool gave a picture that no model could see"
+_EMPTY = Unfit(
+    reason="the answer is empty",
+    repair="Go on. If the task is done, repeat no call, and write the result.",
+)
 
 
 class Conversation:
@@ -58,6 +62,8 @@ class Conversation:
             self.messages.append(turn.message)
             if turn.calls:
                 self.messages.append(await self._use_tools(key, turn))
+            elif turn.text == NO_ANSWER:
+                self._ask_for_repair(turn, _EMPTY, new=new)
             elif check and (unfit := check(turn.text)):
                 self._ask_for_repair(turn, unfit, new=new)
             else:
