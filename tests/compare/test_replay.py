@@ -285,6 +285,21 @@ async def test_a_month_counts_the_runs_that_really_call_a_model(night):
     assert (await advice(night)).forecast.runs_per_month == 15
 
 
+@virtual
+async def test_ready_by_is_priced_for_each_model_by_its_own_discount(night):
+    await home(night, schedule="every 1d")
+    await compare(night)
+    live = await advice(night)
+    assert live.ready_by_saving_usd is None
+    night.settings(providers={"a": {"discounts": {"batch": 0.5}}})
+    half = pytest.approx(live.forecast.monthly_usd / 2)
+    assert (await advice(night)).ready_by_saving_usd == half
+    item_job(night, [], schedule="every 1d", ready_by="5h")
+    found = await advice(night)
+    assert (found.ready_by_saving_usd, found.forecast.monthly_usd) == (None, half)
+    assert found.move.monthly_usd == pytest.approx(live.move.monthly_usd)
+
+
 def test_the_commands(folder, sim):
     item_job(priced(folder), tickets(50), schedule="every 1d")
     sim.answer(label("bug"))
@@ -295,7 +310,8 @@ def test_the_commands(folder, sim):
     for words in "49 of 50", "agrees", "run 1, item 8", "label: bug", "Agreement is not accuracy":
         assert words in done.stdout
     assert "\x1b" not in done.stdout
-    assert "`tier: fast` would save $" in folder.cli("route", "--jobs").stdout
+    shown = folder.settings(providers={"a": {"discounts": {"flex": 0.5}}}).cli("route", "--jobs")
+    assert "`tier: fast` would save $" in shown.stdout and "`ready_by` would save $" in shown.stdout
     (row,) = folder.json("route", "--jobs")
     assert (row["basis"], row["recommended_model"]) == ("evidence", "b/small")
     assert '"requests": 150' in json.dumps(folder.json("usage", "--by", "job"))

@@ -40,6 +40,7 @@ def _as_json(advice: Advice, zone: tzinfo) -> dict[str, object]:
     whole = asdict(advice.forecast) | {
         "evidence": list(map(finding, advice.evidence)),
         "move": advice.move and finding(advice.move),
+        "ready_by_saving_usd": advice.ready_by_saving_usd,
     }
     if move := advice.move:
         whole |= {
@@ -106,6 +107,12 @@ def _show(rows: list[Forecast]) -> None:
 
 def _show_advice(advice: list[Advice], zone: tzinfo) -> None:
     lines = [_evidence_line(each, found, zone) for each in advice for found in each.evidence]
+    lines += [
+        f"{each.forecast.job}: if its answer can wait some hours, `ready_by` would save "
+        f"{_dollars(each.ready_by_saving_usd, each.forecast.estimated)} a month on its own model."
+        for each in advice
+        if each.ready_by_saving_usd
+    ]
     untested = [
         each.forecast.job
         for each in advice

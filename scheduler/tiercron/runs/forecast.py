@@ -8,6 +8,7 @@ from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.tokens import likely_tokens
+from tiercron.failover.batches.likely import likely_way
 from tiercron.providers.pricing import context_window, cost
 from tiercron.routing.plan import plan_route
 from tiercron.runs.tools.toolset import MOST_SHOWN
@@ -62,6 +63,11 @@ def long_conversation(settings: Settings, job: Job, hop: Hop, first: Usage) -> f
     return total
 
 
+def share_paid(settings: Settings, job: Job, hop: Hop) -> float:
+    """Of the live price, when the job's batches and flex calls are on time."""
+    return 1 - likely_way(settings, job, hop, sensitive=False).share if job.ready_by else 1
+
+
 def _runs_per_month(settings: Settings, job: Job, now: float, past: PastRuns) -> int:
     """Those that call a model. With `for_each`, the idle ones are in the mean of its items."""
     if not job.enabled:
@@ -101,7 +107,8 @@ def forecast(
             each = long_conversation(settings, job, hop, usage)
         else:
             each = cost(settings, hop, usage, job.params)
-        return None if each is None else round(each * (turns or 1) * runs * (per_run or 1), 6)
+        calls = (turns or 1) * runs * (per_run or 1)
+        return None if each is None else round(each * calls * share_paid(settings, job, hop), 6)
 
     return Forecast(
         job.name,

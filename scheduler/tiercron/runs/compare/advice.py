@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.messages import Hop, Usage
+from tiercron.failover.batches.likely import likely_way
 from tiercron.providers import pricing
 from tiercron.routing.plan import plan_route
 from tiercron.runs.compare.verdicts import Verdict
-from tiercron.runs.forecast import MONTH, Forecast, forecast
+from tiercron.runs.forecast import MONTH, Forecast, forecast, share_paid
 from tiercron.runs.prepared import PreparedJob
 from tiercron.runs.steps import digest_of
 from tiercron.store import evidence, reports
@@ -47,6 +48,8 @@ class Advice:
     """The cheapest model that agrees on current evidence, if it costs less than the job's own."""
     comparable: bool
     """`compare` can give evidence for this kind of job."""
+    ready_by_saving_usd: float | None
+    """What adding `ready_by` would save in a month. None if it has that, or would gain nothing."""
 
 
 def advise(
@@ -59,11 +62,13 @@ def advise(
     for job in filter(lambda job: job.prompt, jobs):
         cost = _forecast(conn, settings, job, measured.get(job.name), now)
         stored = evidence.of_job(conn, job.name) if conn else []
-        findings = [_finding(settings, job, cost, row) for row in stored]
+        findings = [_finding(settings, job, cost, row) for row in stored if row.model != cost.model]
         moves = [each for each in findings if each.verdict == Verdict.AGREES and each.saving_usd]
         best = max(moves, key=lambda each: each.saving_usd or 0, default=None)
         move = best if best and (best.saving_usd or 0) > 0 else None
-        advice.append(Advice(cost, findings, move, not job.is_agent))
+        advice.append(
+            Advice(cost, findings, move, not job.is_agent, _saving_of_ready_by(settings, job, cost))
+        )
     return advice
 
 
@@ -76,6 +81,14 @@ def _forecast(
     if job.tools:
         usage, turns = (reports.mean_turns(conn, job.name) if conn else None) or (None, None)
     return forecast(settings, job, usage, now, items, turns, past)
+
+
+def _saving_of_ready_by(settings: Settings, job: Job, cost: Forecast) -> float | None:
+    route = plan_route(settings, job)
+    if job.ready_by or not (route.model and cost.monthly_usd):
+        return None
+    way = likely_way(settings, job, route.model, sensitive=bool(route.kept_local))
+    return round(cost.monthly_usd * way.share, 6) or None
 
 
 def basis_of(settings: Settings, job: Job) -> str:
@@ -93,9 +106,10 @@ def monthly_usd(
     own = plan_route(settings, job).model
     ours = own and pricing.cost(settings, own, own_usage, job.params)
     theirs = pricing.cost(settings, hop, usage, job.params)
-    if not ours or theirs is None or cost.monthly_usd is None:
+    if not (own and ours) or theirs is None or cost.monthly_usd is None:
         return 0 if theirs == 0 and usage.total_tokens else None
-    return round(cost.monthly_usd * theirs / ours, 6)
+    discounts = share_paid(settings, job, hop) / (share_paid(settings, job, own) or 1)
+    return round(cost.monthly_usd * theirs / ours * discounts, 6)
 
 
 def _finding(settings: Settings, job: Job, cost: Forecast, row: Evidence) -> Finding:
