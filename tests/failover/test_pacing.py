@@ -78,7 +78,7 @@ async def test_a_big_job_runs_near_the_limit(night, kind, headers, unit, shared)
 
 @pytest.mark.parametrize("seed", range(45 if os.environ.get("TIERCRON_LONG") else 9))
 @virtual
-async def test_a_three_minute_job_finds_a_limit_that_no_header_states(night, seed):
+async def test_a_job_finds_a_limit_that_no_header_states(night, seed):
     chance = random.Random(seed)
     kind = (Fixed, Sliding, Bucket)[seed % 3]
     keys, shared = ((1, True), (2, False), (2, True))[seed // 3 % 3]
@@ -90,6 +90,7 @@ async def test_a_three_minute_job_finds_a_limit_that_no_header_states(night, see
     limited = {"shared": shared, "latency": latency}
     provider = Limited(night.sim, lambda: {unit: kind(size)}, headers, **limited)
     count = each_minute * (1 if shared else keys) * (4 if kind is Bucket else 3)
+    count = 1000 if os.environ.get("TIERCRON_LONG") else count
     async with night.engine() as engine:
         work = big_job(engine, count, "a/m", "b/m")
         results, delays = await beside_a_minutely_job(night, engine, work)
@@ -98,8 +99,6 @@ async def test_a_three_minute_job_finds_a_limit_that_no_header_states(night, see
     assert len({got.key for got, _ in provider.accepted}) == keys
     assert max(delays) < 1
     assert_nothing_cooled(night)
-    if seed == 35 and provider.refusals < 0.06:
-        pytest.xfail("each key finds its part of a small shared bucket by itself")
     assert provider.refusals < 0.05
 
 
