@@ -206,7 +206,7 @@ def test_without_a_daemon_the_command_that_answers_goes_on(asking, sim):
     assert "delivery" not in text + done.stderr and "resumes" not in text
     run = shown(asking)
     assert (run["deliveries"], run["awaiting"][0]["step"]) == ([], "turn/1/tool/1-read_file")
-    assert "run 1 of job waits for a person: 1 call, " in here(asking, "status")
+    assert "It waits for a person to decide on 1 call. " in here(asking, "status")
     assert json.loads(here(asking, "status", "--json"))["awaiting"][0]["run"] == 1
 
     done = asking.cli("approve", 1)

@@ -15,7 +15,7 @@ def test_an_agent_is_shown_asked_about_and_priced(postgres, folder, sim):
     folder.job(schedule="@daily", tools={"files": "notes"}, confirm="read_file")
     sim.agent([tool_call("read_file", path="a.md"), "Done."], usage=Usage(900, 100))
     in_order(here(folder, "run", "job"), "question to ops: sent", "tiercron approve 1")
-    assert "run 1 of job waits for a person" in here(folder, "status")
+    assert "It waits for a person" in here(folder, "status")
     here(folder, "approve", 1)
     in_order(here(folder, "show", 1), "Turn 1", "| A note.", "Turn 2", "Done.")
     (row,) = json.loads(here(folder, "route", "--jobs", "--json"))

@@ -46,6 +46,8 @@ async def test_counters_count_each_run_once_and_survive_pruning(board):
     expected |= {"runs_total failed": 1, "runs_unfinished waiting": 0}
     assert (await scrape(board)).items() >= expected.items()
 
+    board.run("log-review", BREAKFAST)  # A failure is kept until it is made good.
+    expected["runs_total ok"] += 1
     board.write(retention.prune, BREAKFAST + DAY, "2030-01-01", {})
     await board.html(f"/runs/{slow}", 404)
     after = await scrape(board)

@@ -12,7 +12,9 @@ from tiercron.store.outbox import FILES, NewMessage
 async def test_an_empty_home_says_what_to_do(folder):
     async with open_board(folder) as board:
         texts = {path: await board.text(path) for path in PAGES}
-    assert "Nothing has run" in texts["/"]
+    assert "There are no jobs yet" in texts["/"]
+    for path in "/", "/jobs":
+        assert f"{folder.root}/jobs/hello.yaml" in texts[path] and "prompt: " in texts[path]
     assert "There are no jobs yet" in texts["/jobs"]
     assert "No incident is open" in texts["/incidents"]
     assert "No model has been called" in texts["/costs"]
@@ -206,4 +208,4 @@ async def test_runs_of_one_slot_are_all_listed(board):
 async def test_a_trial_hides_no_missed_slots(board):
     board.run("repo-digest", BREAKFAST - 3 * DAY, "missed", slots=3, last_slot=BREAKFAST - HOUR)
     board.run("repo-digest", BREAKFAST - 2 * DAY, trial=True)
-    assert "3 runs missed" in await board.text("/")
+    assert "1 run missed" in await board.text("/")

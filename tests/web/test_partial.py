@@ -16,7 +16,7 @@ from tiercron.store.tables import jobs
     [
         (["partial"], "1 run left some items undone<"),
         (["partial", "ok"], "1 run left some items undone; later runs were ok<"),
-        (["failed", "partial"], "1 run failed, and some items are not done<"),
+        (["failed", "partial"], "1 run left some items undone<"),
         (["partial", "failed"], "1 run failed<"),
     ],
 )

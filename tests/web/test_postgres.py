@@ -15,7 +15,7 @@ async def test_every_query_works_on_postgresql(postgres, tmp_path, sim):  # noqa
         board.run("two", hour + HOUR - 1, "failed", reason="no luck")
         board.write(lambda conn: store_call(conn, ok, "one", now, usd=1.5))
         texts = {path: await board.text(path) for path in (*PAGES, "/jobs/two", "/metrics")}
-        assert "1 failed, 3 missed, 1 ok" in texts["/"]
+        assert "1 ok, 1 failed, 1 missed" in texts["/"]
         assert f'title="failed, {hour // HOUR % 24:02.0f}:00"' in await board.html("/")
         assert "no luck" in texts["/jobs/two"]
         assert "one 1 4,200 310 $1.50" in texts["/costs?by=job"]

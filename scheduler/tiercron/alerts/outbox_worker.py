@@ -253,7 +253,7 @@ class OutboxWorker:
         if message.tries:
             old = runtime.clock() - message.created_at > _GIVEN_UP_AFTER
             if await runtime.store.read(outbox.overtaken, message, old):
-                return "a later one went through in its place"
+                return outbox.OVERTAKEN
         if message.path is None and message.target not in runtime.home.settings.targets:
             return "the target was removed"
         return None

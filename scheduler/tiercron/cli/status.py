@@ -6,46 +6,58 @@ import click
 
 from tiercron.alerts.notices import in_brief
 from tiercron.cli import records
-from tiercron.cli.common import home_root, json_option, print_json, print_table, say, tally
+from tiercron.cli.common import home_root, json_option, print_json, print_table, say
 from tiercron.config.catalog import Watcher
 from tiercron.config.job import Job
 from tiercron.core.clock import iso, span, system_clock, wall
-from tiercron.core.outcomes import LOST, Status
 from tiercron.daemon.lock import running_daemons
 from tiercron.failover.overview import overview
+from tiercron.health.home import read_health
+from tiercron.health.timetables import slot_after
+from tiercron.health.verdict import UNLISTED, State, Topic
 from tiercron.routing.plan import plan_route
-from tiercron.store import batches, confirmations, incidents, keys, outbox, reports
+from tiercron.store import batches, keys, reports
 from tiercron.store.database import Database
 from tiercron.store.wording import batch_state, destination, short_time
 
-_DAY = 86400
+_MOST_LINES = 10
+_UNLISTED = *UNLISTED, Topic.NO_DAEMON, Topic.BATCH
+_COLOURS = {State.FAILING: "red", State.WARNING: "yellow", State.OK: "green"}
 
 
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Say how the daemon, the last 24 hours, the pools and the alerts stand.
+    """Say whether all is well, and how the daemon, the last 24 hours and the alerts stand.
 
-    Exits with 1 if no daemon is running.
+    Exits with 1 if no daemon is running, or if it is stuck.
     """
     catalog = Watcher(home_root()).catalog
     home, zone = catalog.home, catalog.home.settings.timezone
     with Database.of(home) as database:
         now = database.now()
         daemons = running_daemons(home, database, now)
-        counts = database.read(reports.outcomes_since, now - _DAY)
-        paused = database.read(reports.paused_jobs) & catalog.names
+        health = database.read(read_health, catalog, daemons, now)
         pools = overview(home, database.read(keys.pool_state), now)
-        found = database.read(incidents.open_incidents)
-        unsent = database.read(outbox.unsent)
-        asking = database.read(confirmations.unanswered)
         out = database.read(batches.unfinished)
+    found, unsent, paused = health.incidents, health.unsent, set(health.paused)
     cooling = [(key, model, c) for key in pools for model, c in key.cooldowns]
-    coming = (job for job in catalog.jobs.values() if job.name not in paused)
-    upcoming = min(((at, j.name) for j in coming if (at := j.next_slot(now, zone))), default=None)
+    slots = (
+        (slot_after(job.schedule, job.timezone or zone, now), job.name)
+        for job in catalog.jobs.values()
+        if job.schedule and job.enabled and job.name not in paused
+    )
+    upcoming = min(((at, name) for at, name in slots if at), default=None)
     if as_json:
         print_json(
             {
+                "verdict": health.verdict.state,
+                "headline": health.verdict.headline,
+                "concerns": [
+                    {"state": c.topic.state, "label": c.label, "job": c.job, "run": c.run_id}
+                    | {"at": iso(c.at, zone), "count": c.count, "cause": c.cause}
+                    for c in health.concerns
+                ],
                 "running": bool(daemons),
                 "daemons": [
                     {"host": d.host, "pid": d.pid, "labels": d.labels.split()}
@@ -55,11 +67,11 @@ def status(as_json: bool) -> None:
                 "jobs": len(catalog.jobs),
                 "paused": sorted(paused),
                 "broken": dict(catalog.broken),
-                "last_24h": counts,
+                "last_24h": health.counts,
                 "next": upcoming and {"job": upcoming[1], "slot": iso(upcoming[0], zone)},
                 "awaiting": [
                     {"run": run.id, "job": run.job, "calls": n, "until": iso(run.deadline, zone)}
-                    for run, n in asking
+                    for run, n in health.asking
                 ],
                 "batches": [records.batch_json(batch, zone) for batch in out],
                 "cooling": records.cooling_json(pools, zone),
@@ -67,11 +79,12 @@ def status(as_json: bool) -> None:
                 "unsent": [records.message_json(m, zone) | {"to": destination(m)} for m in unsent],
             }
         )
-        sys.exit(0 if daemons else 1)
+        sys.exit(0 if health.alive else 1)
 
     def line(name: str, text: str, colour: str | None = None) -> None:
         say(f"{name:<9} {text}", colour)
 
+    line("verdict", health.verdict.headline, _COLOURS.get(health.verdict.state))
     if not daemons:
         line("daemon", "not running: no job will fire. Start it with `tiercron serve`.", "red")
     for d in daemons:
@@ -81,21 +94,20 @@ def status(as_json: bool) -> None:
         line("daemon", f"{'running' if alive else 'stuck'} ({about})", "green" if alive else "red")
     soon = f"; next is {upcoming[1]}, {wall(upcoming[0], zone)}" if upcoming else ""
     line("jobs", f"{len(catalog.jobs)}" + (f", {len(paused)} paused" if paused else "") + soon)
-    ended = ", ".join(f"{counts[status]} {status}" for status in Status if status in counts)
-    colour = "yellow" if Status.PARTIAL in counts else None
-    line("last 24h", ended or "no runs", "red" if any(s in counts for s in LOST) else colour)
-    for run, count in asking[:10]:
-        left = f"{span(run.deadline - now)} left" if run.deadline > now else "past its deadline"
-        what = f"run {run.id} of {run.job} waits for a person: {tally(call=count)}, {left}"
-        line("confirm", f"{what}; see `tiercron show {run.id}`", "yellow")
-    if len(asking) > 10:
-        line("confirm", f"and {len(asking) - 10:,} more runs, which `--json` lists", "yellow")
-    for batch in out[:10]:
+    line("last 24h", health.in_words())
+    listed = [c for c in health.concerns if c.topic not in _UNLISTED]
+    for it in listed[:_MOST_LINES]:
+        about = f"run {it.run_id} of {it.job}" if it.run_id else it.job or ""
+        if about and it.at:
+            about += f", {it.when(wall(it.at, zone))}"
+        text = ": ".join(filter(None, (about, " ".join(it.cause.split()))))
+        line(it.label, text, _COLOURS.get(it.topic.state))
+    if len(listed) > _MOST_LINES:
+        line("", f"and {len(listed) - _MOST_LINES:,} more, which `--json` lists")
+    for batch in out[:_MOST_LINES]:
         line("batch", f"run {batch.run} of {batch.job}: {batch_state(batch, zone)}")
-    if len(out) > 10:
-        line("batch", f"and {len(out) - 10:,} more, which `--json` lists")
-    for file in catalog.broken:
-        line("broken", f"{file}; see `tiercron check`", "red")
+    if len(out) > _MOST_LINES:
+        line("batch", f"and {len(out) - _MOST_LINES:,} more, which `--json` lists")
     for key, model, cooldown in cooling:
         what = f"{key.provider} {key.label}" + (f" for {model}" if model else "")
         line("cooling", f"{what}: {cooldown.reason}, {span(cooldown.until - now)} left", "yellow")
@@ -106,7 +118,7 @@ def status(as_json: bool) -> None:
             line("incident", incident.title, "red")
     if len(found) > 10 or unsent:
         line("alerts", f"{len(found)} open, {len(unsent)} unsent; see `tiercron alerts`", "red")
-    sys.exit(0 if daemons else 1)
+    sys.exit(0 if health.alive else 1)
 
 
 @click.command()

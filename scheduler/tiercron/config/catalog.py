@@ -51,6 +51,12 @@ class Catalog:
     followers: Mapping[str, list[Job]] = field(default_factory=dict, compare=False)
     """By job, the enabled jobs that say `after` it."""
 
+    @property
+    def broken_jobs(self) -> dict[str, str]:
+        """The file of each job that is in `broken`."""
+        files = (file for file in self.broken if file.startswith(f"{_JOBS}/"))
+        return {name: its[0] for name, its in _by_name(files).items()}
+
 
 @dataclass(frozen=True, slots=True)
 class _Survey:

@@ -53,7 +53,7 @@ class Timetable:
                 groups[job.schedule, job.timezone or zone].append(job)
         schedules = dict.fromkeys(catalog.jobs, "")
         for when, jobs in groups.items():
-            schedules |= dict.fromkeys((job.name for job in jobs), _id(when))
+            schedules |= dict.fromkeys((job.name for job in jobs), slots.schedule_id(*when))
         # A job that this host has never had may be another host's newer file.
         had, shared = self._names, runtime.store.database.shared
 
@@ -67,7 +67,7 @@ class Timetable:
                 slots.sync_jobs, schedules, gone, runtime.clock()
             )
             for when in self._jobs.keys() - groups.keys():
-                self._timer.remove(_id(when))
+                self._timer.remove(slots.schedule_id(*when))
             for when in groups.keys() - self._jobs.keys():
                 self._schedule(when)
             self._jobs, self._names = dict(groups), catalog.names
@@ -92,7 +92,7 @@ class Timetable:
         return self._furthest > self._runtime.clock() + _LONGEST_SETBACK
 
     def _schedule(self, when: _When) -> None:
-        self._timer.on_schedule(_id(when), *when, self.record_due)
+        self._timer.on_schedule(slots.schedule_id(*when), *when, self.record_due)
 
     def _look_ahead(self) -> None:
         self._next = {}
@@ -155,10 +155,6 @@ class Timetable:
             run_alerts.report(conn, events, now)
         self._dispatcher.release(conn, now)
         return recorded
-
-
-def _id(when: _When) -> str:
-    return f"{when[0]} {when[1]}"
 
 
 def _count(due: Due) -> int:

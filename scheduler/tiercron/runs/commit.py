@@ -181,7 +181,7 @@ def _as_posted(conn: Connection, ending: Ending, how: Stopped, message: NewMessa
     path, error = message.path, None
     replaces = how.outdated and not message.append
     if path and replaces and outputs.written_later(conn, ending.run, path, ending.at):
-        error = "a later slot has written this file"
+        error = outbox.WRITTEN_LATER
     return replace(message, sensitive=message.sensitive or runs.marks_all(how.result), error=error)
 
 

@@ -13,6 +13,10 @@ from tiercron.store.tables import OutboxMessage, outbox
 FILES = ""
 """The `target` of a delivery to a file."""
 
+OVERTAKEN = "a later one went through in its place"
+WRITTEN_LATER = "a later slot has written this file"
+"""Two reasons for dropping a message that lose nothing."""
+
 UNSENT = outbox.c.sent_at.is_(None)
 _GIVEN_UP = ~UNSENT & outbox.c.request.is_not(None)
 SUMMARY = [column for column in outbox.c if column.name not in ("body", "request")]

@@ -61,13 +61,6 @@ def paused_jobs(conn: Connection) -> set[str]:
     return set(conn.scalars(select(jobs.c.name).where(jobs.c.paused)))
 
 
-def outcomes_since(conn: Connection, since: float) -> dict[Status, int]:
-    """How many slots from `since` on have each final status, and how many runs are unfinished."""
-    count = select(runs.c.status, func.sum(runs.c.slots)).where(REAL).group_by(runs.c.status)
-    ended = conn.execute(count.where(runs.c.slot >= since, ~OPEN))
-    return {Status(status): int(n) for status, n in (*ended, *conn.execute(count.where(OPEN)))}
-
-
 def attempts_of(conn: Connection, run_ids: Sequence[int]) -> dict[int, list[Attempt]]:
     found: dict[int, list[Attempt]] = defaultdict(list)
     for ids in chunks(run_ids):

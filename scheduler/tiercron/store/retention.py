@@ -1,10 +1,11 @@
 """Forget what is older than the home keeps."""
 
 from collections.abc import Mapping
+from math import inf
 
 from sqlalchemy import Connection, case, delete, exists, select
 
-from tiercron.store import confirmations, items, steps
+from tiercron.store import confirmations, items, standing, steps
 from tiercron.store.batches import OPEN, forget_lines
 from tiercron.store.outbox import UNSENT
 from tiercron.store.tables import (
@@ -28,8 +29,9 @@ def prune(conn: Connection, before: float, first_day: str, needed: Mapping[str, 
     """Delete a bounded piece of the past, and say whether more is left.
 
     Each job's last ok run stays, for `previous` and `when: changed`; so does a run whose
-    delivery is not sent or whose batch is out. Daily totals stay from `first_day`. `needed`
-    gives, for a job that others read, the oldest slot that they may ask for.
+    delivery is not sent or whose batch is out, and one that no later run has made good, without
+    which its job would look well. Daily totals stay from `first_day`. `needed` gives, for a job
+    that others read, the oldest slot that they may ask for.
     """
     items.prune(conn, before)
     confirmations.forget_ended(conn)
@@ -39,9 +41,11 @@ def prune(conn: Connection, before: float, first_day: str, needed: Mapping[str, 
     undelivered = exists().where(outbox.c.run_id == runs.c.id, UNSENT)
     old = select(runs.c.id).where(runs.c.slot < before, runs.c.finished_at < before)
     old = old.where(~exists().where(batches.c.run_id == runs.c.id, OPEN))
+    unfixed = {run.id for run in standing.not_made_good(conn, inf)}
     if needed:
         old = old.where(runs.c.slot < case(dict(needed), value=runs.c.job, else_=before))
-    ids = list(conn.scalars(old.where(runs.c.id.not_in(kept), ~undelivered).limit(_AT_ONCE)))
+    old = old.where(runs.c.id.not_in(kept), ~undelivered).limit(_AT_ONCE + len(unfixed))
+    ids = [run_id for run_id in conn.scalars(old) if run_id not in unfixed][:_AT_ONCE]
     for table in attempts, batches, batch_lines:
         conn.execute(delete(table).where(table.c.run_id.in_(ids)))
     conn.execute(delete(outbox).where(outbox.c.run_id.in_(ids)))

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from typing import Any
 
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from tiercron.config.job import CommandInput, Job
-from tiercron.config.schedule import Slots
+from tiercron.config.schedule import Schedule, Slots
 from tiercron.core.outcomes import TURNS, WITH_OUTPUT, Status, StepKind, StepStatus, Trigger
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, close_runs, new_run
 from tiercron.store.sql import bump, chunks, rows, upsert
@@ -56,6 +57,10 @@ class Recorded:
     missed: list[Due] = field(default_factory=list)
     overlapping: dict[str, float] = field(default_factory=dict)
     """The first of the slots in a row that each job has now skipped."""
+
+
+def schedule_id(schedule: Schedule, zone: tzinfo) -> str:
+    return f"{schedule} {zone}"
 
 
 def sync_jobs(

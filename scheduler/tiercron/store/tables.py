@@ -6,6 +6,10 @@ from sqlalchemy import BigInteger, Dialect, Double, Index, Integer, Text, TypeDe
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
+_NOT_OK = " OR ".join(
+    f"status = '{status}'" for status in ("failed", "blocked", "missed", "partial", "skipped")
+)
+
 
 class Prose(TypeDecorator[str]):
     """Text from outside. PostgreSQL refuses NUL, and both databases refuse lone surrogates."""
@@ -90,6 +94,7 @@ class Run(Base, table=True):
         _partial("runs_with_steps", "has_steps", "job", "id"),
         _partial("runs_open", "finished_at IS NULL", "owner", "wake_at", "slot"),
         _partial("runs_open_job", "finished_at IS NULL", "job", "finished_at", "slot"),
+        _partial("runs_not_ok", _NOT_OK, "job", "status", "last_slot", "slot"),
         _partial("runs_notable", "status != 'ok' OR degraded", "slot"),
         {"sqlite_autoincrement": True},
     )
@@ -221,6 +226,7 @@ class ItemState(Base, table=True):
     """What an `only_new` input remembers of one item."""
 
     __tablename__ = "items"
+    __table_args__ = (_partial("items_not_done", "status != 'done'", "job", "tries"),)
 
     job: str = Field(primary_key=True)
     input: str = Field(primary_key=True)
@@ -496,6 +502,7 @@ class OutboxMessage(Base, table=True):
     __table_args__ = (
         _partial("outbox_unsent", "sent_at IS NULL", "sent_at", "next_at"),
         Index("outbox_run", "run_id"),
+        _partial("outbox_errors", "error IS NOT NULL", "job", "sent_at"),
         _partial("outbox_queue", "sent_at IS NULL", "target", "tries", "id"),
     )
 

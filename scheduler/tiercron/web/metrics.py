@@ -14,9 +14,11 @@ from sqlalchemy import Connection
 from tiercron.core.outcomes import Outcome, Status
 from tiercron.daemon.service import Daemon
 from tiercron.failover.overview import EVERY_KEY, overview
-from tiercron.store import incidents, keys, outbox, spending
+from tiercron.health.verdict import State
+from tiercron.store import keys, outbox, spending
 from tiercron.store.dashboard import metrics
 from tiercron.store.dashboard.metrics import Place
+from tiercron.web.state import health_of
 
 _UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 _COUNTERS = {
@@ -90,11 +92,16 @@ class Metrics:
         yield _gauge("healthy", "1 while runs are dispatched.", not self._daemon.faults())
         yield _gauge("jobs", "Jobs loaded.", len(catalog.jobs))
         yield _gauge("broken_files", "Files that cannot be loaded.", len(catalog.broken))
-        unresolved = sum(not incident.healed_at for incident in incidents.open_incidents(conn))
+        health = health_of(self._daemon)
+        values: _Values = {(state,): state is health.verdict.state for state in State}
+        yield _family(GaugeMetricFamily, "verdict", "1 for the present one.", ("state",), values)
+        values = {(status,): health.counts.get(status, 0) for status in Status}
+        yield _family(GaugeMetricFamily, "last_24h", "The overview's counts.", ("status",), values)
+        unresolved = sum(not incident.healed_at for incident in health.incidents)
         yield _gauge("incidents_open", "Incidents that have not begun to recover.", unresolved)
         oldest = outbox.oldest_alert(conn) or now
         yield _gauge("unsent_alert_age_seconds", "Age of the oldest unsent alert.", now - oldest)
-        values: _Values = {(status,): statuses[status] for status in _UNFINISHED}
+        values = {(status,): statuses[status] for status in _UNFINISHED}
         yield _family(GaugeMetricFamily, "runs_unfinished", "Runs under way.", ("status",), values)
 
         pool = [

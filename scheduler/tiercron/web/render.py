@@ -15,10 +15,10 @@ from tiercron.core.clock import span, wall
 from tiercron.core.redaction import printable
 from tiercron.failover.incident_texts import in_words
 from tiercron.failover.overview import EVERY_KEY
+from tiercron.health.verdict import counted
 from tiercron.store import wording
 from tiercron.store.tables import Run
 from tiercron.web.night import STATES, Cell, state_of
-from tiercron.web.verdict import counted
 
 
 def _as_text(value: object) -> object:

@@ -20,18 +20,14 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from tiercron.core.outcomes import Status
-from tiercron.store.runs import OPEN, REAL, SUMMARY
-from tiercron.store.sql import chunks, rows
-from tiercron.store.tables import Run, jobs, runs
+from tiercron.store.runs import OPEN, REAL
+from tiercron.store.standing import GAPS, IN_AN_OUTAGE, NOTABLE
+from tiercron.store.tables import jobs, runs
 
 HOUR = 3600
 HOURS = 24
 
-# SQLite uses a partial index only for a query that repeats its condition word for word.
-_NOTABLE: ColumnElement[bool] = literal_column("(runs.status != 'ok' OR runs.degraded)")
 _SINCE = bindparam("since", type_=Double)
-_own = runs.alias()
 
 
 class Group(NamedTuple):
@@ -42,8 +38,8 @@ class Group(NamedTuple):
     """Counted from the start of the window; -1 for runs that reach into it."""
     status: str
     degraded: bool
+    outage: bool
     runs: int
-    slots: int
     last_slot: float
     last_id: int
 
@@ -66,26 +62,16 @@ _EARLIER = literal_column("0 - 1", Integer).label("hour")
 
 
 def _groups(hour: ColumnElement[int], *where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
-    alike = runs.c.job, hour, runs.c.status, runs.c.degraded
-    sums = func.count(), func.sum(runs.c.slots).cast(Integer)
+    alike = runs.c.job, hour, runs.c.status, runs.c.degraded, IN_AN_OUTAGE
     latest = func.max(runs.c.last_slot), func.max(runs.c.id)
-    return select(*alike, *sums, *latest).where(REAL, *where).group_by(*alike)
+    return select(*alike, func.count(), *latest).where(REAL, *where).group_by(*alike)
 
 
-_LAST_BEFORE = (
-    select(_own.c.id)
-    .where(_own.c.job == jobs.c.name, _own.c.slot < _SINCE, ~_own.c.trial)
-    .order_by(_own.c.slot.desc())
-    .limit(1)
-    .scalar_subquery()
-)
 _GROUPS = union_all(
-    _groups(_HOUR, _NOTABLE, runs.c.slot >= _SINCE),
+    _groups(_HOUR, NOTABLE, runs.c.slot >= _SINCE),
     # `+ 0` keeps the planner off the index of every slot.
     _groups(_EARLIER, OPEN, runs.c.slot + 0 < _SINCE),
-    _groups(
-        _EARLIER, runs.c.id.in_(select(_LAST_BEFORE).select_from(jobs)), runs.c.last_slot >= _SINCE
-    ),
+    _groups(_EARLIER, runs.c.id.in_(GAPS), runs.c.slot + 0 < _SINCE),
 )
 
 
@@ -132,23 +118,3 @@ def hourly_by_job(
 ) -> Sequence[tuple[str, int, int, int]]:
     """Job, hour, the number of its runs and the id of the last."""
     return conn.execute(_HOURLY_BY_JOB, {"since": since, "names": names}).all()
-
-
-_LAST_OK = (
-    select(jobs.c.name, runs.c.slot)
-    .join_from(jobs, runs, runs.c.id == jobs.c.last_ok)
-    .where(jobs.c.name.in_(_NAMES), runs.c.status == Status.OK)
-)
-
-
-def last_ok_slots(conn: Connection, names: Sequence[str]) -> dict[str, float]:
-    """Of the jobs whose last run with an output was ok, and not partial."""
-    found = (conn.execute(_LAST_OK, {"names": some}) for some in chunks(names))
-    return {name: slot for result in found for name, slot in result}
-
-
-_BY_ID = select(*SUMMARY).where(runs.c.id.in_(_NAMES))
-
-
-def runs_by_id(conn: Connection, ids: Sequence[int]) -> dict[int, Run]:
-    return {run.id: run for run in rows(Run, conn.execute(_BY_ID, {"names": ids}))} if ids else {}

@@ -7,8 +7,8 @@ from starlette.responses import Response
 
 from tiercron.store import reports
 from tiercron.store.dashboard.jobs import recent_runs
-from tiercron.web.night import read_night
 from tiercron.web.pages.context import PER_PAGE, Context, number
+from tiercron.web.state import health_of
 
 
 def show(context: Context, request: Request) -> Response:
@@ -16,10 +16,7 @@ def show(context: Context, request: Request) -> Response:
     search = request.query_params.get("q", "").strip()
     wanted = search.casefold()
     troubled = request.query_params.get("troubled", "")
-    if troubled:
-        listed = context.read(read_night, now, catalog.home.settings.timezone).troubled
-    else:
-        listed = sorted(catalog.names)
+    listed = health_of(context.daemon).troubled() if troubled else sorted(catalog.names)
     names = [name for name in listed if name in catalog.names and wanted in name.casefold()]
     pages = max(1, ceil(len(names) / PER_PAGE))
     page = min(max(1, int(number(request.query_params.get("page", "1")))), pages)
@@ -33,6 +30,8 @@ def show(context: Context, request: Request) -> Response:
         ],
         paused=context.read(reports.paused_jobs),
         broken=catalog.broken,
+        broken_jobs=catalog.broken_jobs,
+        root=catalog.home.root,
         search=search,
         troubled=troubled,
         found=len(names),

@@ -5,38 +5,56 @@ from datetime import datetime
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tiercron.alerts.notices import gravest_first, in_brief
+from tiercron.alerts.notices import in_brief
 from tiercron.alerts.subjects import Kind
-from tiercron.store import incidents, outbox, reports
-from tiercron.web.night import read_night
+from tiercron.core.outcomes import Status
+from tiercron.health.verdict import UNLISTED, Concern, State
+from tiercron.store import reports
+from tiercron.web.night import DEGRADED, STATES, read_night
 from tiercron.web.pages.context import Context
-from tiercron.web.verdict import judge
+from tiercron.web.pages.incidents import with_runs
+from tiercron.web.state import health_of
+
+_CONCERNS, _CAUSES = 8, 3
+_COLOURS = {
+    State.FAILING: Status.FAILED,
+    State.WARNING: DEGRADED,
+    State.BUSY: Status.RUNNING,
+    State.IDLE: Status.SKIPPED,
+    State.OK: Status.OK,
+}
+
+
+def _colour_of(concern: Concern) -> str:
+    """The state whose colour and sign its badge takes."""
+    return concern.label if concern.label in STATES else _COLOURS[concern.topic.state]
 
 
 def show(context: Context, _: Request) -> Response:
     catalog, now = context.catalog, context.now()
-    settings = catalog.home.settings
-    night = context.read(read_night, now, settings.timezone)
-    found = context.read(incidents.open_incidents)
-    unresolved = gravest_first([incident for incident in found if not incident.healed_at])
-    stuck = [message for message in context.read(outbox.unsent) if message.error]
-    faults, paused = context.daemon.faults(), context.read(reports.paused_jobs)
+    zone, health = catalog.home.settings.timezone, health_of(context.daemon)
+    troubled, paused = health.troubled(), set(health.paused)
+    night = context.read(read_night, catalog, now, troubled)
+    concerns = [concern for concern in health.concerns if concern.topic not in UNLISTED]
+    shown = concerns[:_CONCERNS]
+    told = {kind.of(concern.job) for concern in shown for kind in (Kind.FAILED, Kind.BLOCKED)}
+    told |= {Kind.FILE.of(file) for file in catalog.broken}
+    unresolved = [incident for incident in health.incidents if not incident.healed_at]
+    causes = [it for it in in_brief(unresolved) if it.subject not in told][:_CAUSES]
     jobs = (job for job in catalog.jobs.values() if job.name not in paused)
     coming = ((at, job.name) for job in jobs if (at := context.next_slot(job, now)))
     today = context.read(reports.totals, "day", context.runtime.day(now))
-    told = {Kind.FAILED.of(c.run.job) for c in night.concerns}
-    told |= {Kind.BLOCKED.of(c.run.job) for c in night.concerns}
     return context.page(
         "overview",
-        verdict=judge(night, faults, found, stuck),
+        health=health,
+        colour=_COLOURS[health.verdict.state],
+        concerns=[(concern, _colour_of(concern)) for concern in shown],
+        troubled=len(troubled) if len(concerns) > len(shown) else 0,
+        causes=with_runs(context, causes),
+        incidents=len(unresolved),
         night=night,
-        faults=faults,
-        hours=[f"{datetime.fromtimestamp(at, settings.timezone):%H:%M}" for at in night.hours],
-        incidents=unresolved,
-        causes=[it for it in in_brief(unresolved) if it.subject not in told],
-        stuck=stuck,
+        hours=[f"{datetime.fromtimestamp(at, zone):%H:%M}" for at in night.hours],
         catalog=catalog,
-        paused=len(paused & catalog.names),
         upcoming=min(coming, default=None),
         today=today[0] if today else None,
     )

@@ -7,7 +7,17 @@ revision = "0004"
 down_revision = "0003"
 
 
+def _partial_index(name: str, table: str, where: str, *columns: str) -> None:
+    condition = sa.text(where)
+    op.create_index(name, table, columns, sqlite_where=condition, postgresql_where=condition)
+
+
 def upgrade() -> None:
+    statuses = "failed", "blocked", "missed", "partial", "skipped"
+    not_ok = " OR ".join(f"status = '{s}'" for s in statuses)
+    _partial_index("runs_not_ok", "runs", not_ok, "job", "status", "last_slot", "slot")
+    _partial_index("items_not_done", "items", "status != 'done'", "job", "tries")
+    _partial_index("outbox_errors", "outbox", "error IS NOT NULL", "job", "sent_at")
     op.add_column("jobs", sa.Column("follows", sa.String()))
     op.create_index("jobs_follows", "jobs", ["follows"])
     op.add_column("runs", sa.Column("waits_for", sa.String()))
