@@ -255,3 +255,27 @@ async def test_new_items_that_a_failed_run_acted_on_are_not_new_again(night, des
         assert (await hand.retry(failed.id)).status == "ok"
     assert desk.made("send") == ["a"]
     assert {row["status"] for row in night.rows("SELECT status FROM items")} == {"done"}
+
+
+@virtual
+async def test_a_run_without_an_answer_says_that_it_has_acted(night, desk):
+    script = [[tool_call("look"), send("a"), send("b"), tool_call("send")], tool_call("set")]
+    nightly(night, script, confirm="set", deadline="1h")
+    async with night.daemon():
+        await night.until(3 * HOUR)
+    alert = night.messages[-1].body
+    assert "; it has already called send 2 times\n" in alert
+    assert "deadline passed" in alert and "tiercron approve" not in alert
+
+
+@virtual
+async def test_a_run_says_why_it_left_out_items_whose_calls_were_approved(night, desk):
+    for_tickets(night, 1, confirm="send")
+    async with night.engine() as engine:
+        hand = Hand(engine)
+        first = await hand.run()
+        for_tickets(night, 2, confirm="send")
+        second = await hand.run()
+        await hand.decide(first.id, True)
+        second = await hand.decide(second.id, True)
+    assert desk.made("send") == ["T0", "T1"] and "1 item is done by another run" in second.reason

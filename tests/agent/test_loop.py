@@ -286,3 +286,32 @@ async def test_a_model_that_still_says_nothing_fails_the_run(night, desk):
     run = await ran(night, [look("a"), ""])
     assert run.status == "failed" and "the answer is empty" in run.reason
     assert len(night.sim.requests) == 3
+
+
+@virtual
+async def test_null_stands_for_an_optional_argument_that_is_left_out(night, desk):
+    await ran(night, [[look(None), tool_call("send", what=None)], "Done."])
+    assert desk.calls == [("look", "")] and "not of type 'string'" in results(night.sim)[1]
+
+
+@pytest.mark.parametrize("path", ["../outside.txt", "../.env", "missing.txt"])
+@virtual
+async def test_the_owner_hears_of_a_refused_path_though_other_reads_worked(night, path):
+    night.write("docs/a.txt", "alpha")
+    reads = [tool_call("read_file", path=each) for each in ("a.txt", path)]
+    run = await ran(night, [reads, "Done."], tools={"files": "docs"})
+    assert run.reason == ("calls of read_file: 1 refused, of 2" if ".." in path else None)
+
+
+@virtual
+async def test_an_agent_that_is_back_on_its_own_model_does_not_call_it_a_fallback(night, desk):
+    night.settings(fallback_providers=["b/m"])
+    night.job(tools=TOOLS, deliver="ops")
+    # A call that is written as text passes the turn on to the next model.
+    as_text = json.dumps(look("x"))
+    night.sim.agent([as_text, look("b"), as_text, "Done."], provider="a")
+    night.sim.agent([look("a"), as_text, look("c"), as_text], provider="b")
+    async with night.engine() as engine:
+        run = await Hand(engine).run()
+    assert (run.output, run.reason.count("a/"), run.degraded) == ("Done.", 1, True)
+    assert "A fallback answered some turns" in night.messages[-1].body

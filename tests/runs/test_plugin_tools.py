@@ -12,6 +12,7 @@ from tests.support.homes import KEYS
 from tests.support.night import run_now
 from tiercron.engine.assembly import open_engine
 from tiercron.runs.check import examine
+from tiercron.runs.tools.plugins import error_in
 
 CARD = "4111 1111 " + "1111 1111"
 SCHEMA = {"name": "x", "description": "Does x.", "parameters": {"type": "object"}}
@@ -278,3 +279,15 @@ async def test_the_person_is_told_why_a_hook_asks(folder, sim):
     sim.agent([tool_call("x"), "Done."])
     assert (await run(folder)).status == "waiting"
     assert "A hook asks about it: Sure?" in sim.messages[0].body
+
+
+@pytest.mark.parametrize(
+    ("result", "failed"),
+    [
+        ('{"success": false, "message": "The mail was not sent."}', True),
+        ('{"success": true, "error": null}', False),
+        ('{"success": 0, "skipped": 3}', False),
+    ],
+)
+def test_a_result_that_says_it_had_no_success_is_an_error(result, failed):
+    assert bool(error_in(result)) == failed

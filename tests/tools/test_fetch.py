@@ -153,3 +153,11 @@ def test_a_whole_job_fetches(folder, sim, site):
     sim.agent([tool_call("fetch", url=f"{site.url}/page"), "Done."])
     folder.cli("run", "job")
     assert "Some text." in results(sim)[0]
+
+
+async def test_only_an_address_beyond_the_list_counts_as_refused(grant):
+    with serving() as server, serving() as other:
+        tools = await grant({"fetch": [server.host]})
+        urls = f"{server.url}/404", other.url, f"{server.url}/to/{other.url}"
+        refused = [(await tools("fetch", url=url)).refused for url in urls]
+    assert refused == [False, True, True]

@@ -51,6 +51,10 @@ class Blocked(Failed):
     exit_code = 3
 
 
+class OffLimits(Failed):
+    """A tool was asked for a file or an address that its job does not allow."""
+
+
 class NotNow(Failed):
     """It cannot be done now, and may work at `retry_at`. A run waits; a one-off call fails."""
 

@@ -135,7 +135,10 @@ def to_person(
 def _notes(run: JobRun) -> list[str]:
     output, notes = run.output, []
     if passed := "; ".join(output.get("passed", ())):
-        notes.append(f"[Answered by the fallback {output['model']}. Tried first: {passed}]")
+        if passed.startswith(f"{output['model']}: "):  # An agent came back to its own model.
+            notes.append(f"[A fallback answered some turns. Tried first: {passed}]")
+        else:
+            notes.append(f"[Answered by the fallback {output['model']}. Tried first: {passed}]")
     if ending := output.get("unknown_ending"):
         notes.append(f"[Note: {ending_warning(ending)}.]")
     return notes

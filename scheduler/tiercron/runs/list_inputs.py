@@ -217,6 +217,8 @@ def _say_what_is_left_out(run: JobRun, name: str, found: ItemList, stored: Docum
     if given_up := stored.get("given_up"):
         gone = f"three runs failed with them, and input {name} no longer lists them"
         run.notices.append(f"{count_of(given_up)} given up: {gone}")
+    if found.dropped:
+        run.notes.append(f"{count_of(len(found.dropped))} done by another run meanwhile")
     if found.set_aside:
         run.notes.append(f"{count_of(found.set_aside)} set aside; see `tiercron items {job.name}`")
     run.notes += (f"input {name}: {layout}" for layout in stored.get("layouts", ()))

@@ -327,6 +327,10 @@ def _result(row: Run, run: JobRun, status: Status, error: TiercronError | None =
         notes += [*passed, *run.notes, *(note for note in run.notices if note not in said)]
     if status in WITH_OUTPUT and run.caller.discounts:
         notes += run.caller.discounts.notes()
+    if status not in WITH_OUTPUT and run.job.is_agent:
+        from tiercron.runs.agent.calls import actions_so_far
+
+        notes += actions_so_far(run)
     if status in WITH_OUTPUT and (ending := made.get("unknown_ending")):
         notes.append(ending_warning(ending))
     if row.interruptions and status in (Status.OK, *BAD):

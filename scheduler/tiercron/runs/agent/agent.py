@@ -105,7 +105,7 @@ class Agent:
         return {
             "text": text,
             "model": str(turn.hop),
-            "passed": list(conversation.passed),
+            "passed": list(conversation.passed.values()),
             "unknown_ending": turn.result["unknown_ending"],
             "troubles": _troubles(run),
         }

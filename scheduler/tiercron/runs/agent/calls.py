@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import partial
@@ -37,6 +38,14 @@ _TOO_MANY = Refusal(CallOutcome.REFUSED, f"A turn may have at most {_MOST_CALLS}
 def tool_of(key: str) -> str | None:
     """The tool's name, if this is the key of a call's step."""
     return found[1] if (found := _CALL_KEY.search(key)) else None
+
+
+def actions_so_far(run: JobRun) -> list[str]:
+    """For the reason of a run that has no answer, which would look as if it had changed nothing."""
+    done = (key for key, step in run.stored.items() if step.digest == ACTION and run.is_done(key))
+    counts = Counter(filter(None, map(tool_of, done)))
+    named = (name if count == 1 else f"{name} {count} times" for name, count in counts.items())
+    return [f"it has already called {', '.join(named)}"] if counts else []
 
 
 class Calls:
@@ -88,7 +97,8 @@ class Calls:
             effect = verdict.tool.offered.effect
             if verdict.unconfirmed:
                 assert run.row
-                how = f"`tiercron approve {run.row.id}` or `tiercron deny {run.row.id}`"
+                # This stays the reason after the deadline, when `approve` no longer works.
+                how = f"see `tiercron show {run.row.id}`"
                 why = f"a person has not agreed to its call of {call.name} ({how})"
                 raise NotNow(why, run.row.deadline, waits_for="confirm")
             wait_if_stopping(run)
@@ -118,6 +128,7 @@ class Calls:
             late = f"The tool gave no result within {span(run.job.timeout)}."
             output = ToolOutput(late, True, unknown=verdict.tool.offered.effect is Effect.ACTS)
         outcome = CallOutcome.ERROR if output.is_error else CallOutcome.OK
+        outcome = CallOutcome.REFUSED if output.refused else outcome
         outcome = CallOutcome.UNKNOWN if output.unknown else outcome
         where = f"the result of {use.name}"
         if verdict.tool.source != FILES and not run.caller.sensitive_reason:

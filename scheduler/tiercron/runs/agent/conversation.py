@@ -42,8 +42,8 @@ class Conversation:
         self._key: str | None = None
         self._name = digest_of(run.job.name, run.caller.run_id, run.prefix, under)
         self.messages = [opening.system, opening.prompt]
-        self.passed: dict[str, None] = {}
-        """Why hops did not answer, in order."""
+        self.passed: dict[str, str] = {}
+        """By hop, the first reason why it did not answer."""
         self._turns = 0
         self._alone = not under and all(tool.name != DELEGATE for tool in opening.tools)
         self._repaired: list[Hop] = []
@@ -94,7 +94,8 @@ class Conversation:
         if turn.hop in self._whole_chain or run.caller.sensitive_reason:
             self._chain = tuple(dict.fromkeys((turn.hop, *self._chain)))
         self._key = turn.result["key"] if self._chain[0] == turn.hop else None
-        self.passed |= dict.fromkeys(turn.result["passed"])
+        for why in turn.result["passed"]:
+            self.passed.setdefault(why.partition(": ")[0], why)
         return turn
 
     def _call(self) -> Call:
@@ -151,7 +152,7 @@ class Conversation:
         self._repaired.append(turn.hop)
         if (tries := self._repaired.count(turn.hop)) > 1:
             self._chain, self._key = tuple(hop for hop in self._chain if hop != turn.hop), None
-            self.passed[f"{turn.hop}: {unfit.reason}"] = None
+            self.passed.setdefault(str(turn.hop), f"{turn.hop}: {unfit.reason}")
         if not self._chain or tries > 2:
             if new:
                 raise Failed(f"{turn.hop}: {unfit.reason}, even after a repair", output=turn.text)

@@ -46,7 +46,12 @@ async def permit(
         arguments = parse(call.arguments.strip() or "{}")
     except ValueError as error:
         return Refusal(CallOutcome.ERROR, f"The arguments are not valid JSON: {error}.")
-    if faults := tool.faults_of(arguments) if isinstance(arguments, dict) else "Give an object.":
+    faults = tool.faults_of(arguments) if isinstance(arguments, dict) else "Give an object."
+    if faults and isinstance(arguments, dict):
+        # Models often write null for an argument that they mean to leave out.
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        faults = tool.faults_of(arguments) and faults
+    if faults:
         return Refusal(CallOutcome.ERROR, f"The arguments do not fit the tool's schema.\n{faults}")
     job, acts = run.job, tool.offered.effect is not Effect.READS
     granted = Permit(tool, ToolUse(call.name, arguments, call.id, key, run))

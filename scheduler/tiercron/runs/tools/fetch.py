@@ -8,7 +8,7 @@ import httpx
 from tiercron.config.hosts import AllowedHost, port_of
 from tiercron.config.job import UrlInput
 from tiercron.core.clock import span
-from tiercron.core.errors import Failed
+from tiercron.core.errors import Failed, OffLimits
 from tiercron.core.messages import Tool
 from tiercron.core.proxies import is_this_machine
 from tiercron.core.threads import on_own_thread
@@ -44,21 +44,21 @@ class Fetch:
         except TimeoutError:
             return ToolOutput(f"the page could not be read within {span(job.timeout)}", True)
         except Failed as error:  # A site that is down is for the model to work around.
-            return ToolOutput(str(error), True)
+            return ToolOutput.of_error(error)
 
     def _check(self, url: httpx.URL, redirected: bool) -> None:
         what = "the page redirects to an address that" if redirected else "the address"
         if url.scheme not in ("http", "https"):
-            raise Failed(f"{what} is not http or https")
+            raise OffLimits(f"{what} is not http or https")
         if url.userinfo:
-            raise Failed(f"{what} has a user name or password, which is not allowed")
+            raise OffLimits(f"{what} has a user name or password, which is not allowed")
         if not any(host.allows(url) for host in self._hosts):
             where = url.netloc.decode(errors="replace")[:300]
-            raise Failed(f"{what} is not allowed ({where}); you may fetch only {self._names}")
+            raise OffLimits(f"{what} is not allowed ({where}); you may fetch only {self._names}")
         # It shows the outputs of sensitive runs.
         web = self._run.runtime.home.settings.web
         if web and is_this_machine(url.host) and port_of(url) == web.listen[1]:
-            raise Failed(f"{what} is tiercron's own dashboard, which no tool may see")
+            raise OffLimits(f"{what} is tiercron's own dashboard, which no tool may see")
 
     def _output(self, page: Download) -> ToolOutput:
         if picture := picture_in(page.body, "it"):

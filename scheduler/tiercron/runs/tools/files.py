@@ -121,7 +121,7 @@ class Files:
             work = partial(file_search.list_files, folder, use.arguments)
             return ToolOutput(await self._blocking(work))
         except Failed as error:
-            return ToolOutput(str(error), is_error=True)
+            return ToolOutput.of_error(error)
 
     async def _folder(self) -> Folder:
         folders, home = self._recent.now().folders, self._run.runtime.home

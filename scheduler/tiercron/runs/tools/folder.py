@@ -16,7 +16,7 @@ from threading import Event
 from typing import NamedTuple
 
 from tiercron.config.home import Home
-from tiercron.core.errors import Failed
+from tiercron.core.errors import Failed, OffLimits
 from tiercron.runs.files import label, stop_if
 from tiercron.runs.tools.home_files import (
     Identity,
@@ -140,10 +140,10 @@ class Folder:
                     if error.errno not in (errno.ELOOP, errno.ENOTDIR):  # No link is on the way.
                         raise
             if not is_within(real := os.path.realpath(path), self.root):
-                raise Failed("is outside the folder; give a path from its top, such as a/b.txt")
+                raise OffLimits("is outside the folder; give a path from its top, such as a/b.txt")
             return self._open_real(real)
         except Failed as error:
-            raise Failed(f"{label(name)} {error}") from None
+            raise type(error)(f"{label(name)} {error}") from None
         except FileNotFoundError:
             raise Failed(f"there is no {label(name)}; list_files shows what there is") from None
         except OSError as error:
@@ -155,7 +155,7 @@ class Folder:
         if is_kernel_path(real):
             raise Failed("is not a regular file")
         if any(is_within(real, secret) for secret in self._real_secrets):
-            raise Failed(_PRIVATE)
+            raise OffLimits(_PRIVATE)
         # By identity too, since a file has other names: hard links, mounts, other letter case.
         secrets = identities(self._secrets)
         *folders, last = real.split("/")[1:]
@@ -165,7 +165,7 @@ class Folder:
                 at, parent = os.open(name, _THROUGH, dir_fd=at), at
                 os.close(parent)
                 if depth >= above and _identity(os.fstat(at)) in secrets:
-                    raise Failed(_PRIVATE)
+                    raise OffLimits(_PRIVATE)
             # To open a device or a pipe can already act on it.
             _require_ordinary(os.stat(last or ".", dir_fd=at, follow_symlinks=False))
             descriptor = os.open(last or ".", _READ, dir_fd=at)
@@ -176,7 +176,7 @@ class Folder:
             if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
                 secrets = identities(below(self._secrets))
             if _identity(status) in secrets:
-                raise Failed(_PRIVATE)
+                raise OffLimits(_PRIVATE)
         except BaseException:
             os.close(descriptor)
             raise

@@ -93,10 +93,14 @@ def _output(value: Any) -> ToolOutput:
 
 
 def error_in(result: str) -> str | None:
-    """A tool written for Hermes reports an error by returning JSON that has an `error`."""
+    """A tool written for Hermes reports an error as JSON with an `error`, or `success: false`."""
     with suppress(ValueError, RecursionError):
-        if '"error"' in result and isinstance(data := json.loads(result), dict):
-            return str(data["error"]) if data.get("error") else None
+        may_be = '"error"' in result or '"success"' in result
+        if may_be and isinstance(data := json.loads(result), dict):
+            if data.get("error"):
+                return str(data["error"])
+            if data.get("success") is False:
+                return result
     return None
 
 

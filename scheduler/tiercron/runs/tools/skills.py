@@ -11,7 +11,7 @@ from tiercron.config.home import Home
 from tiercron.config.job import Job
 from tiercron.config.problems import ConfigError, Fault
 from tiercron.config.skills import AUTO, SKILL_FILE, Skill, Skills
-from tiercron.core.errors import Failed
+from tiercron.core.errors import Failed, OffLimits
 from tiercron.core.messages import Tool
 from tiercron.core.process import MAX_INPUT
 from tiercron.runs.files import file_text
@@ -106,10 +106,10 @@ class SkillFiles:
             folder = _folder(self._home, skill)
             file = folder.read(_OWN_FOLDER.sub("", path), MAX_INPUT)
             if _is_hidden(os.path.relpath(file.real, folder.root)):
-                raise Failed("hidden files are not part of a skill")
+                raise OffLimits("hidden files are not part of a skill")
             return ToolOutput(file_text(path, file.data, None))
         except Failed as error:
-            return ToolOutput(str(error), is_error=True)
+            return ToolOutput.of_error(error)
 
 
 def faults(skills: Skills, job: Job) -> Iterator[tuple[Fault, bool]]:

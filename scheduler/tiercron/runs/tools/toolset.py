@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
+from tiercron.core.errors import Failed, OffLimits
 from tiercron.core.messages import Image, Tool
 from tiercron.runs.job_run import JobRun
 
@@ -50,6 +51,12 @@ class ToolOutput:
     images: tuple[Image, ...] = ()
     unknown: bool = False
     """The call may or may not have taken effect. The model is told so."""
+    refused: bool = False
+    """The call asked for something beyond the job's limits. The owner is told so."""
+
+    @classmethod
+    def of_error(cls, error: Failed) -> Self:
+        return cls(str(error), is_error=True, refused=isinstance(error, OffLimits))
 
 
 class Toolset(Protocol):
