@@ -41,7 +41,7 @@ def drill(folder, *args):
 def add_key(folder, provider, label, **more):
     secret = f"fake-added-{label}-0123"
     key = StoredKey(provider=provider, label=label, fingerprint=label, secret=secret, added_at=1)
-    key.sqlmodel_update({"oauth": False} | more)
+    vars(key).update({"oauth": False} | more)
     with Database.of(folder.load()) as database:
         database.write(keys.add, key)
 

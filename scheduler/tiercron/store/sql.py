@@ -6,14 +6,15 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Result, Table, TextClause, text
 
-from tiercron.store.tables import Base, revisions
+from tiercron.store.declaring import Base
+from tiercron.store.tables import revisions
 
 T = TypeVar("T")
 B = TypeVar("B", bound=Base)
 
 
 def rows(kind: type[B], result: Result[*tuple[Any, ...]]) -> list[B]:
-    """Plain rows, typed as their table: they have its attributes, at a fifth of the ORM's cost."""
+    """Plain rows, typed as their table: they have its attributes."""
     return cast(list[B], result.all())
 
 

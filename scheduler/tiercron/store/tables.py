@@ -3,8 +3,8 @@
 from typing import Any
 
 from sqlalchemy import BigInteger, Dialect, Double, Index, Integer, Text, TypeDecorator, false, text
-from sqlalchemy.orm import registry
-from sqlmodel import Field, SQLModel
+
+from tiercron.store.declaring import Base, column
 
 _NOT_OK = " OR ".join(
     f"status = '{status}'" for status in ("failed", "blocked", "missed", "partial", "skipped")
@@ -22,31 +22,31 @@ class Prose(TypeDecorator[str]):
 
 
 def _serial() -> Any:
-    return Field(primary_key=True, sa_type=BigInteger().with_variant(Integer, "sqlite"))
+    return column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
 def _real() -> Any:
-    return Field(sa_type=Double)
+    return column(Double)
 
 
 def _big() -> Any:
-    return Field(sa_type=BigInteger)
+    return column(BigInteger)
 
 
 def _prose() -> Any:
-    return Field(sa_type=Prose)
+    return column(Prose)
 
 
 def _zero() -> Any:
-    return Field(sa_column_kwargs={"server_default": "0"})
+    return column(server_default="0")
 
 
 def _live() -> Any:
-    return Field(sa_column_kwargs={"server_default": "live"})
+    return column(server_default="live")
 
 
 def _false() -> Any:
-    return Field(sa_column_kwargs={"server_default": false()})
+    return column(server_default=false())
 
 
 def _partial(name: str, where: str, *columns: str) -> Index:
@@ -54,17 +54,11 @@ def _partial(name: str, where: str, *columns: str) -> Index:
     return Index(name, *columns, sqlite_where=text(where))
 
 
-class Base(SQLModel, registry=registry()):
-    """Its own registry keeps these tables out of a host program's SQLModel metadata."""
-
-    model_config = {"defer_build": True}  # Rows are never validated.
-
-
-class JobState(Base, table=True):
+class JobState(Base):
     __tablename__ = "jobs"
     __table_args__ = (Index("jobs_follows", "follows"),)
 
-    name: str = Field(primary_key=True)
+    name: str = column(primary_key=True)
     schedule: str | None
     """The schedule and zone that `accounted` belongs to."""
     accounted: float | None = _real()
@@ -79,7 +73,7 @@ class JobState(Base, table=True):
     """The job that its file last named in `after`."""
 
 
-class Run(Base, table=True):
+class Run(Base):
     """One run of a job, and its outcome.
 
     An unfinished run is in one of three places: held until `wake_at`, released (no `wake_at`, no
@@ -151,13 +145,13 @@ class Run(Base, table=True):
     """Set while it waits as planned, and not because something is down."""
 
 
-class Confirmation(Base, table=True):
+class Confirmation(Base):
     """A tool call that a person must agree to. It is kept until its run has ended."""
 
     __tablename__ = "confirmations"
 
-    run_id: int = Field(primary_key=True, sa_type=BigInteger)
-    key: str = Field(primary_key=True)
+    run_id: int = column(BigInteger, primary_key=True)
+    key: str = column(primary_key=True)
     """Of the call's step."""
     digest: str
     """Of the call, so that a decision holds for nothing else."""
@@ -170,20 +164,20 @@ class Confirmation(Base, table=True):
     approved: bool | None
 
 
-class JobVersion(Base, table=True):
+class JobVersion(Base):
     __tablename__ = "job_versions"
 
-    hash: str = Field(primary_key=True)
+    hash: str = column(primary_key=True)
     source: str = _prose()
 
 
-class Step(Base, table=True):
+class Step(Base):
     """Something that a run has read, asked or done. `store/blobs.py` has the form of its JSON."""
 
     __tablename__ = "steps"
 
-    run_id: int = Field(primary_key=True, sa_type=BigInteger)
-    key: str = Field(primary_key=True, sa_type=Prose)
+    run_id: int = column(BigInteger, primary_key=True)
+    key: str = column(Prose, primary_key=True)
     number: int
     """Its place in the run."""
     version: int
@@ -200,37 +194,37 @@ class Step(Base, table=True):
     result: str
 
 
-class Blob(Base, table=True):
+class Blob(Base):
     """A long text or an image, stored once however many steps have it."""
 
     __tablename__ = "blobs"
 
-    hash: str = Field(primary_key=True)
+    hash: str = column(primary_key=True)
     size: int = _big()
     """As stored."""
     data: bytes
     """Compressed with zlib."""
 
 
-class RunBlob(Base, table=True):
+class RunBlob(Base):
     """A blob is kept while some run refers to it."""
 
     __tablename__ = "run_blobs"
     __table_args__ = (Index("run_blobs_hash", "hash"),)
 
-    run_id: int = Field(primary_key=True, sa_type=BigInteger)
-    hash: str = Field(primary_key=True)
+    run_id: int = column(BigInteger, primary_key=True)
+    hash: str = column(primary_key=True)
 
 
-class ItemState(Base, table=True):
+class ItemState(Base):
     """What an `only_new` input remembers of one item."""
 
     __tablename__ = "items"
     __table_args__ = (_partial("items_not_done", "status != 'done'", "job", "tries"),)
 
-    job: str = Field(primary_key=True)
-    input: str = Field(primary_key=True)
-    key: str = Field(primary_key=True)
+    job: str = column(primary_key=True)
+    input: str = column(primary_key=True)
+    key: str = column(primary_key=True)
     status: str
     tries: int
     """The runs in which it has failed."""
@@ -242,18 +236,18 @@ class ItemState(Base, table=True):
     unlisted_since: float | None = _real()
 
 
-class MissingSource(Base, table=True):
+class MissingSource(Base):
     """An optional source that the job's latest runs had to leave out."""
 
     __tablename__ = "missing_sources"
 
-    job: str = Field(primary_key=True)
-    source: str = Field(primary_key=True)
+    job: str = column(primary_key=True)
+    source: str = column(primary_key=True)
     runs: int
     run_id: int = _big()
 
 
-class Attempt(Base, table=True):
+class Attempt(Base):
     __tablename__ = "attempts"
     __table_args__ = (Index("attempts_run", "run_id", "at"),)
 
@@ -274,22 +268,22 @@ class Attempt(Base, table=True):
     cache_read_tokens: int = _big()
     cache_write_tokens: int = _big()
     cost_usd: float | None = _real()
-    step: str = Field(sa_type=Prose, sa_column_kwargs={"server_default": ""})
+    step: str = column(Prose, server_default="")
     """The key of the run's step that made it; empty outside runs."""
     reservation_id: str | None
     """Set if it stands in for a request whose result was never stored: see `spending.forfeit`."""
     mode: str = _live()
 
 
-class Spend(Base, table=True):
+class Spend(Base):
     """Daily totals, once for the home and once each by job, model and key."""
 
     __tablename__ = "spend"
     __table_args__ = (Index("spend_day", "dimension", "day"),)
 
-    dimension: str = Field(primary_key=True)
-    name: str = Field(primary_key=True)
-    day: str = Field(primary_key=True)
+    dimension: str = column(primary_key=True)
+    name: str = column(primary_key=True)
+    day: str = column(primary_key=True)
     requests: int = _big()
     input_tokens: int = _big()
     output_tokens: int = _big()
@@ -298,17 +292,17 @@ class Spend(Base, table=True):
     """Billed requests whose cost is unknown."""
     assumed_usd: float = _real()
     """What budgets charged for those: their reservations."""
-    saved_usd: float = Field(sa_type=Double, sa_column_kwargs={"server_default": "0"})
+    saved_usd: float = column(Double, server_default="0")
     """What batches and flex calls would have cost more as live calls."""
 
 
-class Evidence(Base, table=True):
+class Evidence(Base):
     """What `compare` found of one model for one job."""
 
     __tablename__ = "evidence"
 
-    job: str = Field(primary_key=True)
-    model: str = Field(primary_key=True, sa_type=Prose)
+    job: str = column(primary_key=True)
+    model: str = column(Prose, primary_key=True)
     at: float = _real()
     basis: str
     """A digest of what shaped the job's output. The evidence lapses when that changes."""
@@ -325,12 +319,12 @@ class Evidence(Base, table=True):
     """JSON: a case's mean tokens in and out, for the job's own model and then for this one."""
 
 
-class Reservation(Base, table=True):
+class Reservation(Base):
     """Money set aside for a request that is under way, and what its attempt would say."""
 
     __tablename__ = "reservations"
 
-    id: str = Field(primary_key=True)
+    id: str = column(primary_key=True)
     owner: str
     job: str
     day: str
@@ -344,7 +338,7 @@ class Reservation(Base, table=True):
     mode: str = _live()
 
 
-class BatchRow(Base, table=True):
+class BatchRow(Base):
     """Requests of one run that go to one model together. `store/batches.py` has its states."""
 
     __tablename__ = "batches"
@@ -354,7 +348,7 @@ class BatchRow(Base, table=True):
         _partial("batches_open", "next_at IS NOT NULL", "next_at"),
     )
 
-    tag: str = Field(primary_key=True)
+    tag: str = column(primary_key=True)
     """Our name for it, by which it is found again at the provider."""
     run_id: int = _big()
     job: str
@@ -393,14 +387,14 @@ class BatchRow(Base, table=True):
     """Why it has not answered all of its lines."""
 
 
-class BatchLine(Base, table=True):
+class BatchLine(Base):
     """One request in a batch. It is kept until its run has no use for the result."""
 
     __tablename__ = "batch_lines"
     __table_args__ = (Index("batch_lines_tag", "tag"),)
 
-    run_id: int = Field(primary_key=True, sa_type=BigInteger)
-    id: str = Field(primary_key=True)
+    run_id: int = column(BigInteger, primary_key=True)
+    id: str = column(primary_key=True)
     """A hash of its step and its request."""
     tag: str
     step: str = _prose()
@@ -412,13 +406,13 @@ class BatchLine(Base, table=True):
     result: str | None
 
 
-class StoredKey(Base, table=True):
+class StoredKey(Base):
     """A key from `auth add` or `auth login`."""
 
     __tablename__ = "credentials"
 
-    provider: str = Field(primary_key=True)
-    label: str = Field(primary_key=True)
+    provider: str = column(primary_key=True)
+    label: str = column(primary_key=True)
     fingerprint: str
     """Of the first secret, so that an OAuth login stays one key through its refreshes."""
     secret: str
@@ -430,34 +424,34 @@ class StoredKey(Base, table=True):
     added_at: float = _real()
 
 
-class ServerLogin(Base, table=True):
+class ServerLogin(Base):
     """One of the values that make up a login to an MCP server, as the SDK wrote it."""
 
     __tablename__ = "server_logins"
 
-    server: str = Field(primary_key=True)
-    key: str = Field(primary_key=True)
+    server: str = column(primary_key=True)
+    key: str = column(primary_key=True)
     value: str
     expires_at: float | None = _real()
 
 
-class KeyUse(Base, table=True):
+class KeyUse(Base):
     __tablename__ = "key_use"
 
-    provider: str = Field(primary_key=True)
-    fingerprint: str = Field(primary_key=True)
+    provider: str = column(primary_key=True)
+    fingerprint: str = column(primary_key=True)
     label: str
     requests: int = _big()
     last_used: float = _real()
 
 
-class CooldownRow(Base, table=True):
+class CooldownRow(Base):
     __tablename__ = "cooldowns"
 
-    provider: str = Field(primary_key=True)
-    fingerprint: str = Field(primary_key=True)
-    model: str = Field(primary_key=True)
-    host: str = Field(primary_key=True)
+    provider: str = column(primary_key=True)
+    fingerprint: str = column(primary_key=True)
+    model: str = column(primary_key=True)
+    host: str = column(primary_key=True)
     reason: str
     http_status: int | None
     since: float = _real()
@@ -466,7 +460,7 @@ class CooldownRow(Base, table=True):
     strikes: int
 
 
-class Incident(Base, table=True):
+class Incident(Base):
     __tablename__ = "incidents"
     __table_args__ = (
         _partial("incidents_open", "closed_at IS NULL", "closed_at", "subject"),
@@ -495,7 +489,7 @@ class Incident(Base, table=True):
     closed_at: float | None = _real()
 
 
-class OutboxMessage(Base, table=True):
+class OutboxMessage(Base):
     """The outbox: one alert or delivery for one target or file."""
 
     __tablename__ = "outbox"
@@ -540,32 +534,32 @@ class OutboxMessage(Base, table=True):
     """It asks a person about its run's tool calls, and is no delivery."""
 
 
-class SensitiveFile(Base, table=True):
+class SensitiveFile(Base):
     """A file that a sensitive run was delivered to. A run that reads it inherits the mark."""
 
     __tablename__ = "sensitive_files"
 
-    path: str = Field(primary_key=True, sa_type=Prose)
+    path: str = column(Prose, primary_key=True)
     """As in the outbox: relative to the home if it is inside."""
     job: str
 
 
-class SensitiveLine(Base, table=True):
+class SensitiveLine(Base):
     """The hash of a sensitive file's text or of one of its long lines, by which a copy is known."""
 
     __tablename__ = "sensitive_lines"
     __table_args__ = (Index("sensitive_lines_hash", "hash"),)
 
-    path: str = Field(primary_key=True, sa_type=Prose)
-    hash: str = Field(primary_key=True)
+    path: str = column(Prose, primary_key=True)
+    hash: str = column(primary_key=True)
 
 
-class Owner(Base, table=True):
+class Owner(Base):
     """A living process. What it has claimed is its own until the lease runs out."""
 
     __tablename__ = "owners"
 
-    id: str = Field(primary_key=True)
+    id: str = column(primary_key=True)
     daemon: bool
     host: str
     pid: int
@@ -576,21 +570,21 @@ class Owner(Base, table=True):
     lease_until: float = _real()
 
 
-class Revision(Base, table=True):
+class Revision(Base):
     """Counters that tell other processes to read something again."""
 
     __tablename__ = "revisions"
 
-    name: str = Field(primary_key=True)
+    name: str = column(primary_key=True)
     value: int = _big()
 
 
-class LastCommit(Base, table=True):
+class LastCommit(Base):
     """On PostgreSQL, the number of each writer's latest transaction, so that none is done twice."""
 
     __tablename__ = "last_commits"
 
-    writer: str = Field(primary_key=True)
+    writer: str = column(primary_key=True)
     serial: int = _big()
     at: float = _real()
 
