@@ -216,7 +216,6 @@ class Night:
             "turns": len(self.histories),
             "kills": KILLS,
             **self.counts,
-            "restarts of a run": sum(run["interruptions"] for run in runs),
             "requests in flight that were made again": again,
             "actions, each once": acts,
             "actions cut short": len(self.interrupted),

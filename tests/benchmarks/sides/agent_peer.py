@@ -8,9 +8,9 @@ import asyncio
 import resource
 import sys
 import time
+from contextvars import ContextVar
 from pathlib import Path
 
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -21,12 +21,13 @@ from workload import ANSWER, KEYS, MODEL, agent_prompt, database_bytes
 
 url, folders, count = sys.argv[1], Path(sys.argv[2]).resolve(), int(sys.argv[3])
 DATABASE = "checkpoints.db"
+own_folder = ContextVar("folder")
 
 
 @tool
-async def read_file(path: str, config: RunnableConfig) -> str:
+async def read_file(path: str) -> str:
     """Read a file in your folder."""
-    folder = folders / config["configurable"]["thread_id"]
+    folder = own_folder.get()
     file = (folder / path).resolve()
     return file.read_text() if file.is_relative_to(folder) else "That is outside your folder."
 
@@ -49,6 +50,7 @@ async def main():
         agent = graph.compile(checkpointer=saver)
 
         async def converse(number):
+            own_folder.set(folders / str(number))
             config = {"configurable": {"thread_id": str(number)}, "recursion_limit": 1000}
             start = {"messages": [("user", agent_prompt(number))]}
             *before, last = (await agent.ainvoke(start, config, durability="sync"))["messages"]
