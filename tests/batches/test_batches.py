@@ -24,7 +24,8 @@ from tests.support.night import DAY, HOUR, run_now, virtual
 from tiercron.config.presets import BatchLimits
 from tiercron.drill.simulator import Response
 from tiercron.drill.simulator.batches import BatchScript
-from tiercron.store import runs, slots
+from tiercron.runs.runner import ByHand, Runner
+from tiercron.store import manual_runs, runs, slots
 
 HALF = BatchScript(stalls_after=0.5)
 CARD = "4111 1111 " + "1111 1111"
@@ -389,3 +390,44 @@ async def test_a_follower_has_its_own_ready_by_from_the_same_slot(night):
     run = await one_night(night, 1.3)
     assert hour(run["deadline"]) == pytest.approx(10, abs=0.1)
     assert hour(night.rows("SELECT cancel_at FROM batches")[0]["cancel_at"]) == 7
+
+
+@virtual
+async def test_a_job_that_reads_a_waiting_one_waits_without_an_alert(night):
+    with_discounts(night)
+    nightly(night, "first")
+    reads = {"inputs": {"it": {"job": "first"}}, "prompt": "Describe {{ inputs.it }}"}
+    nightly(night, ready_by=None, schedule="5 1 * * *", **reads)
+    night.sim.batches.script = BatchScript(takes=0.6 * HOUR)
+    run = await one_night(night, 2)
+    assert run["output"] == "About first" and not night.rows("SELECT * FROM incidents")
+
+
+@virtual
+async def test_a_job_that_turns_sensitive_has_its_batch_cancelled(night):
+    with_discounts(night)
+    with_local_model(night)
+    nightly(night)
+    night.sim.batches.script = BatchScript(stalls_after=0)
+    async with night.daemon():
+        await night.until(1.2 * HOUR)
+        nightly(night, sensitive=True)
+        await night.until(1.8 * HOUR)
+    assert night.runs()[0]["model"] == "b/m"
+    assert_nothing_left(night)
+
+
+@virtual
+async def test_a_retry_uses_what_a_cancelled_runs_batch_had_answered(night):
+    with_discounts(night)
+    nightly(night, items=4)
+    night.sim.batches.script = HALF
+    async with night.daemon() as daemon:
+        await night.until(1.3 * HOUR)
+        runtime, job = daemon.engine.runtime, daemon.catalog.jobs["job"]
+        await runtime.store.write(runs.cancel, 1, night.now())
+        await night.until(1.7 * HOUR)
+        row = await runtime.store.write(manual_runs.retry, 1, job, runtime.owner, night.now())
+        await Runner(daemon.engine).perform(row, job, ByHand(0, True, print))
+    assert outputs(night.runs()[0]) == answers(4) and modes(night) == {"batch": 2, "live": 2}
+    assert not night.rows("SELECT * FROM batch_lines")

@@ -51,7 +51,7 @@ def test_a_wrong_time_is_refused(folder, text, error):
         job_with(folder, text)
 
 
-def test_check_and_a_dry_run(folder):
+def test_check_a_dry_run_and_a_drill(folder):
     with_discounts(folder)
     nightly(folder, items=10)
     nightly(folder, "plain", model="b/m")
@@ -63,6 +63,7 @@ def test_check_and_a_dry_run(folder):
     plan = folder.json("run", "job", "--dry-run")
     assert (plan["mode"], plan["saving_usd"]) == ("batch", plan["usage"]["cost_usd"] / 2)
     assert "goes in a batch, which saves $" in folder.cli("run", "job", "--dry-run").stdout
+    folder.cli("drill", "job")
 
 
 def test_a_waiting_batch_is_shown_and_cancel_needs_no_daemon(folder, sim):

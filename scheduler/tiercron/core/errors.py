@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-WaitsFor = Literal["confirm", "batch"]
+WaitsFor = Literal["confirm", "batch", "job"]
+"""A person's decision, a batch, or another job that waits for a batch."""
 
 
 class TiercronError(Exception):

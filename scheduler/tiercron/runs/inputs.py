@@ -70,7 +70,9 @@ async def read(run: JobRun) -> None:
         if not waits:
             raise next(iter(failures.values()))
     if waits:
-        raise NotNow("; ".join(map(str, waits)), min(error.retry_at for error in waits))
+        planned = waits[0].waits_for if all(error.waits_for for error in waits) else None
+        retry_at = min(error.retry_at for error in waits)
+        raise NotNow("; ".join(map(str, waits)), retry_at, waits_for=planned)
     for name, failure in failures.items():
         await _store(run, f"input/{name}", partial(_left_out, run, name, failure), digest(name))
     if job.input_names or "previous" in wanted:

@@ -100,7 +100,10 @@ def _choose(conn: Connection, run: JobRun, spec: JobInput) -> list[Run]:
             raise Failed(f"did not start this run: job {cause.job} did, before an edit")
         return [cause]
     if outputs.under_way(conn, spec.job, run.slot):
-        raise NotNow("is under way", now + min(max((now - run.slot) / 4, 0.25), 30))
+        later = now + min(max((now - run.slot) / 4, 0.25), 30)
+        if row and not row.manual and outputs.waits_for_a_batch(conn, spec.job):
+            raise NotNow("waits for a batch", later, waits_for="job")
+        raise NotNow("is under way", later)
     return _window(conn, run, spec, spec.since) if spec.since else [_last(conn, run, spec)]
 
 

@@ -50,7 +50,7 @@ async def live(run: JobRun, force: bool) -> Delivery:
     if run.prepared.reads:
         await inputs.read(run)
         # A run that has waited as planned got past `when` before, perhaps with `--force`.
-        begun = run.has_acted or bool(run.row and run.row.waits_for)
+        begun = run.has_acted or bool(run.row and run.row.waits_for in ("confirm", "batch"))
         if why := await inputs.nothing_to_do(run, force=force or begun):
             raise Skipped(why)
         await prompt.extract(run)

@@ -59,13 +59,19 @@ def made_up_for(conn: Connection, job: str, slot: float) -> Run | None:
 
 def under_way(conn: Connection, job: str, slot: float) -> bool:
     """Whether the job has an unfinished run that was due by `slot`, or took over its wait."""
-    due = (runs.c.slot <= slot) | runs.c.waiting_since.is_not(None)
+    held_up = runs.c.waiting_since.is_not(None) & runs.c.waits_for.is_distinct_from("batch")
+    due = (runs.c.slot <= slot) | held_up
     if _first(conn, _of(job, OPEN, due, ~runs.c.manual)):
         return True
     # A long backfill of older slots must not hold up the readers of a newer output.
     by_hand = _first(conn, _of(job, OPEN, due).order_by(*_NEWEST_FIRST))
     newest = last_ok(conn, job, slot) if by_hand else None
     return by_hand is not None and not (newest and newest.slot > by_hand.slot)
+
+
+def waits_for_a_batch(conn: Connection, job: str) -> bool:
+    """For its own, or for that of a job that it reads."""
+    return _first(conn, _of(job, OPEN, runs.c.waits_for.in_(["batch", "job"]))) is not None
 
 
 def news_after(conn: Connection, job: str, success: Run | None, until: float) -> Run | None:
