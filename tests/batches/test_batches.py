@@ -328,6 +328,17 @@ async def test_a_refused_key_passes_the_batch_to_the_next(night):
     night.sim.revoked.add(KEYS["A1"])
     await one_night(night, 2)
     assert night.rows("SELECT key, mode FROM attempts") == [{"key": "A2", "mode": "batch"}]
+    assert len(night.rows("SELECT * FROM cooldowns")) == 1 and "A1" in night.titles[0]
+
+
+@virtual
+async def test_keys_that_may_not_use_batches_still_make_live_calls(night):
+    with_discounts(night)
+    nightly(night)
+    night.sim.batches.fail(None, "forbidden")
+    run = await one_night(night, 1.3)
+    assert run["status"] == "ok" and "could not be sent: forbidden" in run["reason"]
+    assert not night.rows("SELECT * FROM cooldowns") and len(calls(night, "upload")) == 2
 
 
 @pytest.mark.parametrize("same_account", [True, False])

@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tiercron.core.logs import log
@@ -117,9 +118,9 @@ class BatchProgress:
         search.keys = await pools.keyring.keys(provider)
         search.preferred = next((key for key in search.keys if key.label == row.key), None)
         tries, failure = row.tries + 1, _NO_KEY
-        while failure.scope is Scope.KEY and (acquired := await pools.acquire(search)):
+        while _another_key_may_do(failure) and (acquired := await pools.acquire(search)):
             key = acquired.key
-            pools.report_paced(search, key)  # A key may lack batches only, so nothing is cooled.
+            pools.report_paced(search, key)  # Live calls are not to wait for an upload.
             search.keys = tuple(other for other in search.keys if other != key)
             if self.row.key and self.row.fingerprint != key.fingerprint:
                 await self._ask(lambda calls: calls.delete_uploads(row.tag), only_own=True)
@@ -133,6 +134,10 @@ class BatchProgress:
             failure = made
             if self.row.state == State.CREATING and api.in_doubt(failure):
                 return await self.change(fault=f"may not have been made: {describe(failure)}")
+            if failure.scope is Scope.KEY and (
+                event := await pools.report(search, acquired, failure)
+            ):
+                self._gateway.tracker.report(replace(event, jobs={row.job: "waiting"}))
         fault = f"could not be sent: {describe(failure)}"
         await self.change(state=State.READY, fault=fault)
         if api.queue_full(failure):
@@ -280,3 +285,8 @@ class BatchProgress:
         if isinstance(usable, Failure):
             return usable
         return Batches(self._client, provider, usable.secret, usable.oauth)
+
+
+def _another_key_may_do(failure: Failure) -> bool:
+    """A key may lack only the permission for batches, and is then not cooled."""
+    return failure.scope is Scope.KEY or failure.outcome is Outcome.FORBIDDEN
