@@ -89,7 +89,9 @@ def test_the_readme_leads_to_a_delivered_scheduled_run(folder, llama):
     shutil.rmtree(folder.root)
     folder.environ["LLAMA_KEY"] = llama.key
     folder.cli("init", folder.root, *options, "--key-env", "LLAMA_KEY")
-    folder.write(*re.search(r"```yaml\n# (\S+)\n(.*?)```", readme, re.DOTALL).groups())
+    folder.write(
+        *re.search(r"```yaml\n# (jobs/capital.yaml)\n(.*?)```", readme, re.DOTALL).groups()
+    )
     folder.cli("check")
     delivered = folder.root / "out/capital.md"
     with folder.daemon():
