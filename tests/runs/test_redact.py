@@ -66,3 +66,13 @@ def test_a_private_key_in_a_list_of_lines_and_in_a_given_input(folder, sim):
         assert "[private key]" in run["output"] and "two" in run["output"]
         assert run["reason"].endswith("1 sensitive value was replaced in input t")
     assert not any(VALUES.search(text) for text in seen_outside(sim))
+
+
+@pytest.mark.parametrize("mode, status", [("redact", "ok"), ("auto", "partial")])
+def test_a_password_field_of_several_words_is_found(folder, sim, mode, status):
+    rows = [{PASSWORD: "correct horse battery"}, {PASSWORD: "", "keywords": "two words"}]
+    folder.write("in.json", json.dumps(rows))
+    prompt = "Rate {{ item." + PASSWORD + " }}"
+    folder.job(inputs={"t": {"file": "in.json"}}, for_each="t", sensitive=mode, prompt=prompt)
+    assert folder.json("run", "job", code=int(status != "ok"))["status"] == status
+    assert not any("horse" in text for text in seen_outside(sim))

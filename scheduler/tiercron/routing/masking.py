@@ -29,6 +29,7 @@ _LINE = re.compile(rb"[^\r\n]*")
 _WORD = re.compile(rb"""(?:(?!["'][,}\]]|</)\S)*""")
 _JSON_VALUE = re.compile(rb"[^\s,}\]]*")
 _STARTS_A_LINE = re.compile(rb"(?:^|[\r\n])[ \t*-]*(?:export )?[\w.-]*\Z")
+_SECRET_NAME = re.compile("pass|pwd|secret|token|key", re.IGNORECASE)
 _NUMBERS = (numbers.CARD, numbers.GROUPED_CARD, f"{numbers.SSN}|{numbers.LABELLED_SSN}")
 
 _Span = tuple[int, int]
@@ -76,11 +77,17 @@ def mask(text: str, patterns: tuple[str, ...] = ()) -> tuple[str, int]:
     return (text, 0) if find(masked, patterns) else (masked, count)
 
 
+def is_passphrase(name: str, text: str) -> bool:
+    """Whether a field is a secret of several words, which the scan tells from prose by quotes."""
+    return " " in text and bool(_SECRET_NAME.search(name) and find(f'{name}: "{text[:200]}"'))
+
+
 def mask_field(name: str, text: str, patterns: tuple[str, ...] = ()) -> tuple[str, int]:
     """Like `mask`. A value that is secret by its field's name is replaced whole."""
     label = f"{name}: "
-    if name and find(label + text, patterns):
-        view = _View(label + text)
+    whole = f'{label}"{text}"' if is_passphrase(name, text) else label + text
+    if name and find(whole, patterns):
+        view = _View(whole)
         for match in _matches(view.data, patterns):
             start, end = view.place(match.start), view.place(match.end)
             if start < len(label.encode(errors="surrogatepass")) - 2 < end - 2:

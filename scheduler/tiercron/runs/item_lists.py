@@ -11,6 +11,7 @@ from typing import Any
 from tiercron.core.errors import Failed, NotNow
 from tiercron.core.items import Item
 from tiercron.core.redaction import describe_first, known_secrets, redact
+from tiercron.routing.masking import is_passphrase
 from tiercron.routing.privacy import find_marking
 from tiercron.runs.first_call import FirstCall
 from tiercron.store.blobs import Document
@@ -35,6 +36,8 @@ def flatten(value: Any, name: str = "") -> str:
         if text.strip().casefold() in _NO:
             return ""
         name = "Confidential" if text else name
+    if is_passphrase(name, text):
+        return f'{name}: "{text}"'
     # Some markings count only on a line of their own.
     return f"{name}: {text}\n{text[:40]}" if name and text[:1].isupper() else f"{name}: {text}"
 
@@ -166,7 +169,7 @@ class ItemList:
         self.redacted: dict[int, str | None] = dict(stored.get("redacted_items", ()))
         self.inherited: dict[int, str] = dict(stored.get("marked_items", ()))
         self.dropped: set[int] = set()
-        """Those that another run has done since this one read them."""
+        """Those that another run has done since this one read them, or that no model may see."""
         self.masked: dict[int, bytes] = {}
         """With `redact`, by number: the item as it was masked, or nothing if it had no finding."""
         self._ends, end = array("q", [0]), 0
