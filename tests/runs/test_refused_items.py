@@ -1,9 +1,12 @@
 """A digest that a provider refuses because of some of its entries."""
 
+import asyncio
+
 import pytest
 
-from tests.runs.test_items import CARD, asked
+from tests.runs.test_items import CARD, add_local_model, asked
 from tests.support.hand import Hand
+from tests.support.homes import KEYS
 from tests.support.night import run_now, virtual
 from tiercron.core.errors import UsageError
 from tiercron.drill.simulator import Response
@@ -87,16 +90,53 @@ async def test_a_fault_of_the_job_blames_no_entry_and_loses_none(night):
     assert delivered(night) == entries(3)
 
 
+@pytest.mark.parametrize("secret", [CARD, KEYS["B1"]], ids=["card", "own key"])
 @virtual
-async def test_of_a_blocked_feed_only_the_sensitive_entry_is_given_up(night):
+async def test_a_sensitive_entry_holds_up_no_other_and_is_set_aside(night, secret):
     digest(night)
-    feed(night, f"card {CARD}", *entries(3))
     async with night.engine() as engine:
-        for _ in range(3):
-            assert (await run_now(engine)).status == "blocked"
-            feed(night)
-        assert "1 item is given up" in (await run_now(engine)).reason
-    assert delivered(night) == entries(3) and CARD not in "".join(asked(night))
+        for count, status in (2, "partial"), (2, "blocked"), (3, "partial"), (4, "ok"):
+            feed(night, f"see {secret}", "poison", *entries(count))
+            assert (await run_now(engine)).status == status
+    assert delivered(night) == entries(4) and not any("see " in text for text in asked(night))
+    assert "1 item is left out of input news" in night.messages[0].body
+
+
+@virtual
+async def test_with_a_local_model_a_sensitive_entry_is_not_left_out(night):
+    add_local_model(night)
+    digest(night)
+    feed(night, f"card {CARD}", *entries(2))
+    async with night.engine() as engine:
+        run = await run_now(engine)
+    assert (run.status, run.model) == ("ok", "lab/l")
+
+
+@virtual
+async def test_only_the_answer_that_is_delivered_must_meet_expect(night):
+    digest(night, expect="('entry00' ~ 0) in output and ('entry00' ~ 2) in output")
+    async with night.engine() as engine:
+        feed(night, "poison", *entries(3))
+        assert (await run_now(engine)).status == "partial"
+        feed(night, "poison2", *entries(4))
+        assert "does not meet `expect`" in (await run_now(engine)).reason
+    assert delivered(night) == entries(3)
+
+
+@virtual
+async def test_entries_of_a_run_that_has_not_ended_are_not_lost(night):
+    digest(night)
+    night.sim.answer(lambda got: got.text, delay=5)
+    feed(night, *entries(2))
+    async with night.engine() as engine:
+        killed = asyncio.create_task(Hand(engine).run())
+        while not asked(night):
+            await asyncio.sleep(0.1)
+        killed.cancel()
+        feed(night, entries(3)[2])
+        assert night.rows("SELECT status FROM runs") == [{"status": "running"}]
+        assert (await Hand(engine).run()).status == "ok"
+    assert delivered(night) == entries(3)
 
 
 @virtual

@@ -12,11 +12,13 @@ from tiercron.core.items import Item
 from tiercron.core.outcomes import ItemStatus, Status
 from tiercron.core.process import MAX_INPUT
 from tiercron.core.redaction import REDACTED, printable
+from tiercron.failover.call import NoLocalModel
+from tiercron.routing.decision import private_chain
 from tiercron.routing.privacy import scan
 from tiercron.runs import file_marks, redacting
 from tiercron.runs.command_paths import start_of
 from tiercron.runs.item_lists import ItemList, Selection, flatten
-from tiercron.runs.item_tally import any_incident
+from tiercron.runs.item_tally import any_incident, fault_of
 from tiercron.runs.job_outputs import read_job_outputs
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.memory import Intake
@@ -42,7 +44,7 @@ async def read(
     chosen.keeps_left = bool(known) and isinstance(source, UrlInput | CommandInput)
     result: Document
     complete = True
-    last = await runtime.store.read(items.last_list, job.name, f"input/{name}")
+    last = await runtime.store.read(items.last_list, job.name, f"input/{name}", run.caller.run_id)
     last_stored = json.loads(last.result) if last else {}
     carried = await _carry_over(run, name, chosen, last) if known and run.row and last else {}
     if isinstance(source, str):
@@ -110,7 +112,7 @@ async def _carry_over(run: JobRun, name: str, into: Selection, last: Any) -> Doc
     tries_before, tries = dict(stored.get("tries", ())), list[tuple[int, int]]()
     # With `for_each`, an item's own failures are counted, and set it aside.
     outage = last.waiting_since or any_incident((last.causes or "").splitlines())
-    counts = not outage and name != run.job.for_each
+    counts = last.finished_at is not None and not outage and name != run.job.for_each
     assert into.known
     for number in earlier.numbers():
         item = earlier[number]
@@ -200,6 +202,8 @@ async def load(run: JobRun, name: str, stored: Document, *, fresh: bool) -> str 
         done = await run.runtime.store.read(items.done_by_others, job.name, name, keys, run.row.id)
         found.dropped = {number for number, key in enumerate(keys, 1) if key in done}
     _say_what_is_left_out(run, name, found, stored)
+    if name != job.for_each and not stored.get("marking"):
+        await _leave_out_blocked(run, name, found)
     _take_marks(run, name, found, stored.get("marking"))
     if name == job.for_each:
         return None
@@ -228,13 +232,42 @@ def _say_what_is_left_out(run: JobRun, name: str, found: ItemList, stored: Docum
         run.notes.append(f"{repeats:,} repeated {some} of input {name} {count} once{fix}")
 
 
+async def _leave_out_blocked(run: JobRun, name: str, found: ItemList) -> None:
+    """With no local model, one sensitive item would block the others as long as it is listed."""
+    job, caller = run.job, run.caller
+    # A secret may go on over many lines, so lines are not judged one by one.
+    apart = job.prompt is not None and job.inputs[name].only_new and found.format != "lines"
+    if not apart or not caller.scan or caller.sensitive_reason or found.inherited:
+        return
+    if private_chain(run.runtime.home.settings, run.plan.usual.chain, job.agent):
+        return
+    blocked: dict[int, NoLocalModel] = {}
+    for number in found.numbers():
+        item, _ = await redacting.masked_item(run, found, number)
+        why = await run.gateway.why_sensitive(caller, flatten(item.value), job.agent, "the item")
+        if number in found.redacted and not job.redacts:
+            why = f"{found.redacted[number]} was in the item"
+        if why and not item.fault:
+            blocked[number] = NoLocalModel(why)
+    if not blocked:
+        return
+    causes = {number: fault_of(error).cause for number, error in blocked.items()}
+    failed = [ItemFailure(found[n].key, ItemStatus.BLOCKED, why) for n, why in causes.items()]
+    run.items.outcomes.append(ItemOutcomes(name, (), failed))
+    if len(blocked) < len(found):
+        found.dropped.update(blocked)
+        run.notices.append(notice := f"{count_of(len(blocked))} left out of input {name}")
+        see = f"`tiercron items {job.name}` names what is left out"
+        run.items.shortfall = Failed(f"{notice}: {failed[0].reason}; {see}")
+
+
 def _take_marks(run: JobRun, name: str, found: ItemList, marking: str | None) -> None:
     """Mark the run by what stands around the items and, if they go in one call, by their marks."""
     caller, reasons = run.caller, []
     if found.size and caller.scan and marking:
         reasons.append(f"{marking} stands around the items of input {name}")
     if name != run.job.for_each:
-        secret = next((what for n, what in found.redacted.items() if n <= found.size), None)
+        secret = next((found.redacted[n] for n in found.numbers() if n in found.redacted), None)
         if caller.scan and not run.job.redacts and secret:
             reasons.append(f"{secret} was in input {name}")
         reasons += found.inherited.values()

@@ -55,8 +55,13 @@ def _shared(run: JobRun, text: str) -> int | None:
     return len(start) if text.startswith(start) else 0
 
 
-async def output(run: JobRun, digest: str, key: str = OUTPUT) -> Document:
-    result = await run.model_step(key, digest, partial(answer_of, run))
+async def output(run: JobRun, digest: str, key: str = OUTPUT, *, checked: bool = True) -> Document:
+    """Unless `checked`, the answer need not meet `json_schema` and `expect`."""
+
+    async def unchecked(send: Send) -> Document:
+        return await answer_of(run, lambda call: send(replace(call, check=None)))
+
+    result = await run.model_step(key, digest, partial(answer_of, run) if checked else unchecked)
     run.notes += result.get("notes", [])
     return result
 

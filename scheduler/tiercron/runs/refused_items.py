@@ -45,9 +45,9 @@ async def output_without_them(run: JobRun, digest: str, error: Failed) -> Docume
         raise error
     await search.split(places)
     good = [place for part in search.answered for place in part]
-    result = await search.ask(good) if good else error
+    result = await search.ask(good, final=True) if good else error
     if isinstance(result, Failed) and good:  # Only together are they refused, as for their length.
-        result = await search.ask(good := max(search.answered, key=len))
+        result = await search.ask(good := max(search.answered, key=len), final=True)
     shortfall = _record(run, good, search.refused, len(places), error)
     if isinstance(result, Failed):
         raise shortfall or result
@@ -62,16 +62,21 @@ class _Search:
         self.answered: list[list[_Place]] = []
         self.refused: dict[_Place, Failed] = {}
 
-    async def ask(self, places: list[_Place]) -> Document | Failed:
-        """The job's own call with only these items. It is a step, so it is paid for once."""
+    async def ask(self, places: list[_Place], *, final: bool = False) -> Document | Failed:
+        """The job's own call with only these items. It is a step, so it is paid for once.
+
+        Only the `final` answer is checked, since one about few items or none may well be unfit.
+        """
         run = self._run
+        checked = final and bool(run.job.expect or run.job.json_schema is not None)
+        key = f"{OUTPUT}/{digest_of(places)[:8]}{'-checked' * checked}"
         for name in self._names:
             numbers = [number for its, number in places if its == name]
             text, _ = await list_inputs.as_one_text(run, name, numbers)
             run.inputs[name] = text or "(no items)"
         run.notes = self._notes.copy()
         try:
-            return await prompt.output(run, self._digest, f"{OUTPUT}/{digest_of(places)[:8]}")
+            return await prompt.output(run, self._digest, key, checked=checked)
         except Failed as error:
             if not _is_refusal(error):
                 raise

@@ -71,13 +71,16 @@ def remembered(conn: Connection, job: str, name: str, recipe: str) -> Remembered
     return known
 
 
-def last_list(conn: Connection, job: str, key: str) -> Any:
-    """The stored list that the job's latest finished run read, with how that run ended."""
-    about_the_run = runs.c.status.label("ended"), runs.c.waiting_since, runs.c.causes
+def last_list(conn: Connection, job: str, key: str, run_id: int | None) -> Any:
+    """The stored list that the job's latest other run read, with how that run stands.
+
+    An unfinished run counts too: one that was killed looks so until its lease ends.
+    """
+    about_the_run = runs.c.status.label("ended"), *runs.c["finished_at", "waiting_since", "causes"]
     query = select(steps.c.result, steps.c.sensitive_reason, *about_the_run).where(
         runs.c.job == job,
         text("runs.has_steps"),  # As the partial index has it.
-        runs.c.finished_at.is_not(None),
+        runs.c.id != (run_id or 0),
         ~runs.c.trial,
         steps.c.run_id == runs.c.id,
         steps.c.key == key,
