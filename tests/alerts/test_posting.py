@@ -135,6 +135,22 @@ def test_a_command_sums_up_its_requests_and_names_the_refused_item(folder, sim):
     assert ["1 of 30 requests" in message.body for message in sim.messages] == [True]
 
 
+def test_an_old_put_does_not_replace_a_newer_one(folder, sim):
+    status = [403]
+    urls = [sim.route(path, lambda _: Response(status=status[0])) for path in ("/all", "/own")]
+    deliver = [{"http": url, "method": "PUT"} for url in (urls[0], urls[1] + "?{{ output }}")]
+    folder.job(command="cat in.txt", deliver=deliver)
+    folder.write("in.txt", "old")
+    folder.cli("run", "job")
+    folder.cli("retry", 1, code=1)  # It is refused again.
+    status[0], before = 200, len(sim.visits)
+    folder.write("in.txt", "new")
+    folder.cli("run", "job")
+    assert "a later one went through" in folder.cli("retry", 1).stderr
+    sent = [(got.path, got.body["output"]) for got in sim.visits[before:]]
+    assert sent == [("/all", "new"), ("/own", "new"), ("/own", "old")]
+
+
 def test_retry_sends_what_was_refused_with_the_mended_headers(folder, sim):
     def desk(got):
         return Response(status=200 if got.body["key"] == "1" or got.key == "right" else 403)

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from tests.runs.test_items import tickets, triage
 from tests.support.deliveries import deliver, end, item_job, result, start, table
+from tests.support.hand import Hand
 from tests.support.night import run_now, virtual
 from tiercron.config.catalog import load_job
 from tiercron.config.problems import ConfigError
@@ -231,3 +233,14 @@ def test_a_delivery_that_cannot_work_is_refused_with_its_file(folder, to, said):
     item_job(folder, deliver_each=[to])
     with pytest.raises(ConfigError, match=said):
         load_job(folder.load(), "job")
+
+
+@virtual
+async def test_a_retry_that_recovers_nothing_sends_nothing(night):
+    triage(night, deliver=["ops", {"http": night.sim.route("/x", ""), "method": "PUT"}])
+    tickets(night, 1, 2, t2="poison")
+    async with night.engine() as engine:
+        await run_now(engine)
+        run = await Hand(engine).retry(1)
+    assert (run.status, run.title, len(night.sim.visits)) == ("partial", "job", 1)
+    assert night.titles.count("job") == 1

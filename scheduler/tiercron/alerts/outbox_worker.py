@@ -225,6 +225,9 @@ class OutboxWorker:
     async def _post(self, poster: "Poster", message: OutboxMessage, streak: Streak) -> None:
         runtime, request = self._runtime, HttpRequest.of(message.request or "")
         self._unfinished.pop(message.id, None)
+        if request.method == "PUT" and await runtime.store.read(outbox.put_later, message):
+            await self._done(message, outbox.OVERTAKEN)
+            return
         try:
             if message.sensitive and not request.trusted:  # It was marked while it waited.
                 raise NotSent("it is sensitive, and the host is not `trusted`", Reason.CONTENT)

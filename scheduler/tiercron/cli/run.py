@@ -37,7 +37,7 @@ from tiercron.engine.assembly import Engine
 from tiercron.runs import by_hand
 from tiercron.runs.by_hand import Session
 from tiercron.runs.runner import ByHand
-from tiercron.store import runs
+from tiercron.store import outbox, runs
 from tiercron.store.database import Database
 from tiercron.store.tables import Run
 from tiercron.store.wording import money
@@ -113,7 +113,10 @@ def retry(run_id: int, fresh: bool, wait: float | None, as_json: bool) -> None:
     job = load_job(home, before.job)
     if before.digest and before.status != Status.OK and not (before.has_steps or fresh):
         say(f"The inputs of run {run_id} are no longer kept, so they are read again.", err=True)
-    report(home, in_session(home, job, wait, lambda s: s.retry(run_id, job, fresh))[0], as_json)
+    in_session(home, job, wait, lambda s: s.retry(run_id, job, fresh))
+    ended = (m for m, _ in records.read_run(home, run_id).deliveries if m.sent_at and m.error)
+    refused = any(outbox.is_http(m.target) and m.error != outbox.OVERTAKEN for m in ended)
+    report(home, run_id, as_json, exit_code=1 if refused else None)
 
 
 @click.command()

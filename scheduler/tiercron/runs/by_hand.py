@@ -237,7 +237,7 @@ class Session:
         """Run an ok run's followers. With `left_alone`, also retry those that did not end ok."""
         store, say, ids = self._runtime.store, self._how.say, list[int]()
         loaded = {follower.name: follower for follower in self._followers.get(job.name, ())}
-        for queued in await store.read(followers.runs_after, run_id):
+        for queued in (started := await store.read(followers.runs_after, run_id)):
             if not (follower := loaded.get(queued.job)):
                 if queued.finished_at is None:
                     await self._fail_absent(queued, job)
@@ -260,7 +260,8 @@ class Session:
                     taken, follower, replace(self._how, force=False, limit=None)
                 )
             elif queued.finished_at is not None:
-                say(f"{about} has ended already, and is not started again")
+                if not any(other.job == queued.job and other.id > queued.id for other in started):
+                    say(f"{about} has ended already, and is not started again")
             else:
                 say(f"{about} is {'running' if queued.owner else 'queued for the daemon'}")
             if ran:

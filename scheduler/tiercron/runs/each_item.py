@@ -301,6 +301,8 @@ class EachItem:
             run.notices.append(f"{len(tally.faults):,} of {len(listed):,} items are not done")
             flags = zlib.compress(bytes(text is not None for text in tally.texts))
             run.items.delivered = run.final_step(DELIVERED, {"flags": flags}, self._list_digest)
+        if self._delivered and not run.items.recovered:  # Everyone has these results already.
+            return Delivery(self._row.title)
         return await deliveries.finish()
 
     def _value_of(self, text: str) -> Any:

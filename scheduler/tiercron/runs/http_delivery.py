@@ -13,6 +13,7 @@ from tiercron.core.redaction import redact
 from tiercron.runs import templates
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.rows import as_json
+from tiercron.runs.steps import digest_of
 from tiercron.store.outbox import NewMessage
 
 _TAGS = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}")
@@ -38,7 +39,8 @@ class Requests:
             raise Failed(f"delivery to {self.origin}: {error}") from None
         request = HttpRequest(to.method, url, to.headers, str(uuid4()), to.trusted)
         key, text = storable(values.get("key", "")), storable(as_json(body))
-        return NewMessage(self.origin, key, text, *self._about, sensitive, request=request.stored())
+        made = NewMessage(self.origin, key, text, *self._about, sensitive, request=request.stored())
+        return replace(made, progress=digest_of(redact(url), key)) if to.method == "PUT" else made
 
 
 def mended(job: Job, env: Mapping[str, str], origin: str, stored: str) -> str:

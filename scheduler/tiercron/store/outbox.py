@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, case, func, insert,
 
 from tiercron.store import marks
 from tiercron.store.sql import chunks, rows
-from tiercron.store.tables import OutboxMessage, outbox
+from tiercron.store.tables import OutboxMessage, outbox, runs
 
 FILES = ""
 """The `target` of a delivery to a file."""
@@ -49,6 +49,8 @@ class NewMessage:
     distinctive_lines: tuple[str, ...] = ()
     """For the mark of a sensitive file that is not simply the run's output."""
     question: bool = False
+    progress: str | None = None
+    """For a `PUT`, a hash of what it replaces."""
 
 
 _COLUMNS = [name for name in NewMessage.__slots__ if name in outbox.c]
@@ -208,6 +210,18 @@ def overtaken(conn: Connection, message: OutboxMessage, old: bool) -> bool:
     alike &= outbox.c.append.is_(None)
     later = select(outbox.c.id).where(outbox.c.id > message.id, ~UNSENT, outbox.c.error.is_(None))
     return conn.scalar(later.where(alike).limit(1)) is not None
+
+
+def put_later(conn: Connection, message: OutboxMessage) -> bool:
+    """Whether its job has put something newer where this `PUT` goes."""
+    slot = select(runs.c.slot).where(runs.c.id == message.run_id).correlate(None).scalar_subquery()
+    since = runs.c.job == message.job, runs.c.slot >= slot
+    # A run has one request for each item, and may have very many items.
+    others = [runs.c.id != message.run_id] if message.title else []
+    newer = (runs.c.slot > slot) | (outbox.c.id > message.id)
+    sent = outbox.c.progress == (message.progress or ""), ~UNSENT, outbox.c.error.is_(None)
+    query = select(outbox.c.id).join(runs, runs.c.id == outbox.c.run_id)
+    return conn.scalar(query.where(*since, *others, newer, *sent).limit(1)) is not None
 
 
 def postpone(conn: Connection, target: str, tried_until: float, untried_until: float) -> None:

@@ -523,7 +523,7 @@ class OutboxMessage(Base):
     doubts: int = _zero()
     """How many sends got neither a clear yes nor a clear no from the service."""
     progress: str | None
-    """The detail behind those two counts: see `alerts/progress.py`."""
+    """The detail behind those counts: see `alerts/progress.py`. For a `PUT`, what it replaces."""
     held: bool = _false()
     """It waits for `next_at`, even when later messages to its target go out."""
     append: str | None
