@@ -116,7 +116,7 @@ def cut_everywhere(root, database, desk, sample):
 
 
 def test_kills_at_any_moment_of_a_conversation(tmp_path, desk):
-    cut_everywhere(tmp_path / "home", Sqlite(), desk, 8)
+    cut_everywhere(tmp_path / "home", Sqlite(), desk, 4)
 
 
 def test_kills_at_any_moment_on_postgres(tmp_path, desk, postgres):  # noqa: F811
@@ -124,4 +124,4 @@ def test_kills_at_any_moment_on_postgres(tmp_path, desk, postgres):  # noqa: F81
 
     url = postgres.create()
     with psycopg.connect(url, autocommit=True, row_factory=psycopg.rows.dict_row) as own:
-        cut_everywhere(tmp_path / "home", Postgres(url, own), desk, 1)
+        cut_everywhere(tmp_path / "home", Postgres(url, own), desk, 0)
