@@ -68,7 +68,7 @@ def test_a_run_reads_as_a_transcript(home, sim):
         text,
         "Prompt\n  | Review the notes.\n  Tools: list_files, read_file, search_files, delegate",
         "\nTurn 1 (a/m, ",
-        '$0.0100)\n  | I will look.\n  > read_file {"path": "short.md"}\n    ok, ',
+        '$0.01)\n  | I will look.\n  > read_file {"path": "short.md"}\n    ok, ',
         '    | Buy milk.\n  > read_file {"path": "gone.md"}\n    error, ',
         "    | Line 2 of many.\n    … ",
         "characters; see `tiercron show 1 --step turn/2/tool/1-read_file`",

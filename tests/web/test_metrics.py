@@ -61,4 +61,4 @@ async def test_a_budget_is_shown_with_what_is_spent_of_it(folder):
         board.write(lambda conn: store_call(conn, None, "", BREAKFAST, usd=0.5))
         values = await scrape(board)
         assert (values["budget_usd day"], values["budget_spent_usd day"]) == (2, 0.5)
-        assert "Daily budget $0.5000 of $2.00" in await board.text("/costs")
+        assert "Daily budget $0.50 of $2.00" in await board.text("/costs")

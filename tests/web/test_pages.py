@@ -101,10 +101,10 @@ async def test_an_unknown_cost_is_never_zero(board):
     board.write(lambda conn: store_call(conn, run, "repo-digest", BREAKFAST, "a/new", usd=None))
     assert "Cost unknown" in await board.text(f"/runs/{run}")
     assert "Spent today unknown" in await board.text("/")
-    assert "Tue 09 Mar: unknown?" in await board.text("/costs")
+    assert "09 Mar: unknown?" in await board.text("/costs")
     board.write(lambda conn: store_call(conn, None, "", BREAKFAST - DAY, usd=2.5))
     text = await board.text("/costs")
-    assert "Last 30 days $2.50 + 1 unpriced" in text
+    assert "Last 30 days $2.50 + 1 unknown" in text
     assert "a/m 1 4,200 310 $2.50 a/new 1 4,200 310 unknown" in text
     assert "(no job) 1 4,200 310 $2.50" in await board.text("/costs?by=job")
 
@@ -145,7 +145,7 @@ async def test_a_huge_output_is_cut(board):
 
 async def test_wrong_addresses_are_not_found(board):
     numbers = "/runs/7", "/runs/x", "/runs/" + "9" * 40, "/jobs?page=x", "/jobs/a?before=nan"
-    for path in *numbers, "/jobs/nope", "/jobs/%00", "/costs?by=day", "/nope", "/jobs/a/b":
+    for path in *numbers, "/jobs/nope", "/jobs/%00", "/costs?by=week", "/nope", "/jobs/a/b":
         assert "Not Found" in await board.text(path, 404)
 
 

@@ -217,6 +217,14 @@ async def spool_command(
     return child.stderr
 
 
+def split_streams(output: str) -> tuple[str, str]:
+    """The stdout and the stderr that `named_streams` has joined."""
+    if not output.startswith("==> stdout <==\n"):
+        return "", output
+    stdout, _, stderr = output.partition("\n")[2].partition("==> stderr <==\n")
+    return stdout, stderr
+
+
 def named_streams(stdout: str, stderr: str) -> str:
     if not stdout.strip():
         return stderr

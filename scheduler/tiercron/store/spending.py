@@ -146,6 +146,7 @@ def _attempt(sent: AttemptRecord) -> dict[str, Any]:
         "outcome": sent.outcome,
         "http_status": sent.http_status,
         "detail": sent.detail,
+        "assumed_usd": sent.assumed_usd,
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cache_read_tokens": usage.cache_read_tokens,
@@ -275,7 +276,8 @@ def forfeit(conn: Connection, living: Collection[str]) -> None:
         what = row.run_id, row.job, row.task, row.at, 0, row.day, Hop(row.provider, row.model)
         detail = f"no result was stored; it counts at its reservation of ${row.usd:.4g}"
         attempt = AttemptRecord(*what, Outcome.INTERRUPTED, detail=detail, step=row.step)
-        interrupted.append(_attempt(attempt) | {"reservation_id": row.id, "mode": row.mode})
+        reserved = {"reservation_id": row.id, "mode": row.mode, "assumed_usd": row.usd}
+        interrupted.append(_attempt(attempt) | reserved)
     if interrupted:
         conn.execute(_INSERT, interrupted)
         _store(conn, totals)

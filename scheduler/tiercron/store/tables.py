@@ -268,6 +268,8 @@ class Attempt(Base):
     cache_read_tokens: int = _big()
     cache_write_tokens: int = _big()
     cost_usd: float | None = _real()
+    assumed_usd: float | None = _real()
+    """If the cost is not known in full: what budgets charged for the rest."""
     step: str = column(Prose, server_default="")
     """The key of the run's step that made it; empty outside runs."""
     reservation_id: str | None

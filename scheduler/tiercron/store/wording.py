@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime, tzinfo
+from decimal import Decimal
 
 from tiercron.core.clock import span, wall
 from tiercron.core.outcomes import Mode, Trigger
@@ -19,7 +20,9 @@ def short_time(instant: float | None, zone: tzinfo) -> str:
 def money(usd: float | None) -> str:
     if usd is None:
         return "unknown"
-    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.{4 if usd >= 0.001 else 6}f}"
+    if not 0 < usd < 0.0995:
+        return f"${usd:,.2f}"
+    return f"${Decimal(f'{usd:.2g}'):f}"  # Cents would round a small sum to nothing.
 
 
 def known_cost(total: Total) -> float | None:
@@ -28,7 +31,9 @@ def known_cost(total: Total) -> float | None:
 
 def total_cost(total: Total) -> str:
     cost = known_cost(total)
-    return money(cost) + (f" + {total.unpriced} unpriced" if total.unpriced and cost else "")
+    unknown = f" + {total.unpriced:,} unknown" if total.unpriced and cost else ""
+    assumed = f" ({money(total.assumed_usd)} assumed)" if total.assumed_usd else ""
+    return money(cost) + unknown + assumed
 
 
 def lateness(run: Run) -> float | None:

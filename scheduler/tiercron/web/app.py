@@ -32,6 +32,7 @@ _HEADERS = [
         b"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     ),
     (b"x-content-type-options", b"nosniff"),
+    (b"x-dns-prefetch-control", b"off"),  # A host name in a model's link could carry data out.
     (b"referrer-policy", b"no-referrer"),
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
@@ -57,6 +58,7 @@ class App:
             "/jobs": jobs.show,
             "/jobs/{name}": job.show,
             "/runs/{id}": run.show,
+            "/runs/{id}/items/{number}": run.show_item,
             "/pools": pools.show,
             "/incidents": incidents.show,
             "/costs": costs.show,

@@ -17,7 +17,9 @@ from tiercron.failover.incident_texts import in_words
 from tiercron.failover.overview import EVERY_KEY
 from tiercron.health.verdict import counted
 from tiercron.store import wording
+from tiercron.store.reports import usage_of
 from tiercron.store.tables import Run
+from tiercron.web import prose
 from tiercron.web.night import STATES, Cell, state_of
 
 
@@ -74,8 +76,10 @@ _templates = Environment(
 )
 _templates.filters.update(
     affected=affected,
+    batch_state=wording.batch_state,
     code_spans=_code_spans,
     counted=counted,
+    formatted=prose.formatted,
     counts_in_words=wording.counts_in_words,
     destinations=wording.destinations,
     grouped="{:,}".format,
@@ -90,6 +94,7 @@ _templates.filters.update(
     status_notes=wording.status_notes,
     strip=_strip,
     total_cost=wording.total_cost,
+    usage_of=usage_of,
     wall=wall,
     when=_when,
 )

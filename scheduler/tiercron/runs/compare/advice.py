@@ -103,20 +103,42 @@ def monthly_usd(
     settings: Settings, job: Job, cost: Forecast, hop: Hop, own_usage: Usage, usage: Usage
 ) -> float | None:
     """The job's month on another model, from what each model used for the same cases."""
+    share = _price_share(settings, job, hop, own_usage, usage)
+    if not share:
+        return share
+    return None if cost.monthly_usd is None else round(cost.monthly_usd * share, 6)
+
+
+def _price_share(
+    settings: Settings, job: Job, hop: Hop, own_usage: Usage, usage: Usage
+) -> float | None:
     own = plan_route(settings, job).model
     ours = own and pricing.cost(settings, own, own_usage, job.params)
     theirs = pricing.cost(settings, hop, usage, job.params)
-    if not (own and ours) or theirs is None or cost.monthly_usd is None:
+    if not (own and ours) or theirs is None:
         return 0 if theirs == 0 and usage.total_tokens else None
     discounts = share_paid(settings, job, hop) / (share_paid(settings, job, own) or 1)
-    return round(cost.monthly_usd * theirs / ours * discounts, 6)
+    return theirs / ours * discounts
+
+
+def _measured(row: Evidence) -> tuple[Hop, Usage, Usage]:
+    provider, _, model = row.model.partition("/")
+    tokens = json.loads(row.tokens)
+    return Hop(provider, model), Usage(*tokens[:2]), Usage(*tokens[2:])
+
+
+def has_lapsed(settings: Settings, job: Job, row: Evidence) -> bool:
+    provider = row.model.partition("/")[0]
+    return row.basis != basis_of(settings, job) or provider not in settings.providers
+
+
+def price_share(settings: Settings, job: Job, row: Evidence) -> float | None:
+    """What the model costs for this job, as a share of what the job's own model costs."""
+    return _price_share(settings, job, *_measured(row))
 
 
 def _finding(settings: Settings, job: Job, cost: Forecast, row: Evidence) -> Finding:
-    provider, _, model = row.model.partition("/")
-    hop, tokens = Hop(provider, model), json.loads(row.tokens)
-    lapsed = row.basis != basis_of(settings, job) or provider not in settings.providers
-    usages = Usage(*tokens[:2]), Usage(*tokens[2:])
+    (hop, *usages), lapsed = _measured(row), has_lapsed(settings, job, row)
     monthly = None if lapsed else monthly_usd(settings, job, cost, hop, *usages)
     own = cost.monthly_usd
     saving = None if monthly is None or own is None else round(own - monthly, 6)

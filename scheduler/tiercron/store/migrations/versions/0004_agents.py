@@ -18,6 +18,7 @@ def upgrade() -> None:
     _partial_index("runs_not_ok", "runs", not_ok, "job", "status", "last_slot", "slot")
     _partial_index("items_not_done", "items", "status != 'done'", "job", "tries")
     _partial_index("outbox_errors", "outbox", "error IS NOT NULL", "job", "sent_at")
+    op.add_column("attempts", sa.Column("assumed_usd", sa.Double()))
     op.add_column("jobs", sa.Column("follows", sa.String()))
     op.create_index("jobs_follows", "jobs", ["follows"])
     op.add_column("runs", sa.Column("waits_for", sa.String()))

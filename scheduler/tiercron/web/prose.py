@@ -1,0 +1,69 @@
+"""A model's answer as HTML that loads nothing and runs nothing."""
+
+import json
+from contextlib import suppress
+from functools import lru_cache
+from html import escape
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from tiercron.core.redaction import printable
+
+if TYPE_CHECKING:
+    from tiercron.alerts.document import Node
+
+_TAGS = {
+    "root": "div",
+    "paragraph": "p",
+    "bullet_list": "ul",
+    "list_item": "li",
+    "fence": "pre",
+    **{tag: tag for tag in ("blockquote", "code", "em", "s", "strong", "td", "th", "tr")},
+}
+
+
+def formatted(text: str) -> Markup:
+    """Markdown is rendered, and JSON is indented."""
+    return Markup(_formatted(printable(text)))
+
+
+@lru_cache(64)  # An open page is asked for again and again, and the parser is slow.
+def _formatted(text: str) -> str:
+    from tiercron.alerts.document import Unformattable, parse
+
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return _as_it_is(json.dumps(json.loads(text), indent=2, ensure_ascii=False))
+    try:
+        return _html(parse(text))
+    except Unformattable:
+        return _as_it_is(text)
+
+
+def _as_it_is(text: str) -> str:
+    return f"<pre>\n{escape(printable(text))}</pre>"
+
+
+def _html(node: "Node") -> str:
+    """The tree has no image, and only http, https and mailto links."""
+    inner = escape(printable(node.text)) + "".join(map(_html, node.children))
+    match node.kind:
+        case "text" | "html":
+            return inner.replace("\n", "<br>\n")
+        case "hr":
+            return "<hr>"
+        case "link":
+            address = escape(node.detail)
+            return f'<a href="{address}" title="{address}" rel="noreferrer">{inner}</a>'
+        case "heading":
+            tag = "h3" if node.detail <= "h2" else "h4"  # Below the page's own.
+            return f"<{tag}>{inner}</{tag}>"
+        case "ordered_list":
+            return f'<ol start="{escape(node.children[0].detail)}">{inner}</ol>'
+        case "table":
+            return f'<div class="scrolls" tabindex="0"><table>{inner}</table></div>'
+        case "th" | "td" if node.detail.endswith("right"):
+            return f'<{node.kind} class="number">{inner}</{node.kind}>'
+    tag = _TAGS.get(node.kind, "span")
+    return f"<{tag}>{inner}</{tag}>"
