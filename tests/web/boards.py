@@ -10,12 +10,13 @@ from html.parser import HTMLParser
 import httpx
 from sqlalchemy import insert
 
+from tests.support.night import run_now
 from tiercron.config.catalog import Watcher
 from tiercron.config.job import Job
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.outcomes import Outcome
 from tiercron.daemon.service import Daemon, open_daemon
-from tiercron.engine.assembly import World
+from tiercron.engine.assembly import World, open_engine
 from tiercron.store import runs, spending, tables
 from tiercron.store.sql import upsert
 from tiercron.web.server import Dashboard
@@ -65,6 +66,12 @@ async def open_board(folder, clock=lambda: BREAKFAST, **web):
         ):
             dashboard.start(daemon)
             yield Board(daemon, dashboard.url, client)
+
+
+async def run_job(folder, name="job"):
+    """Make a real run, before the board is opened."""
+    async with open_engine(folder.load(), World()) as engine:
+        await run_now(engine, name)
 
 
 def store_run(conn, job, slot, status="ok", **values):

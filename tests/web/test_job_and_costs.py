@@ -62,7 +62,7 @@ async def test_a_move_is_advised_only_on_evidence_that_stands(folder, verdict):
     folder.job()
     async with open_board(folder) as board:
         catalog = board.daemon.catalog
-        found = {"job": "job", "model": "b/small", "at": BREAKFAST, "reference": "a/m"}
+        found = {"job": "job", "model": "b/small", "at": BREAKFAST}
         found |= {"basis": basis_of(catalog.home.settings, catalog.jobs["job"]), "question": ""}
         found |= {"verdict": verdict, "cases": 200, "agreed": 196, "lower_bound": 0.954}
         found |= {"target": 0.9, "fields": "[]", "tokens": json.dumps([900, 100, 900, 100])}

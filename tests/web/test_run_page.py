@@ -1,26 +1,28 @@
 """The page of a run, for runs that have really been made."""
 
-import asyncio
 import json
 import re
 
 import pytest
+from starlette.requests import Request
 
-from tests.agent.test_show import here, in_order
+from tests.agent.test_show import in_order
 from tests.cli.test_items import triage
 from tests.routing.test_privacy import CARD
 from tests.support.agents import tool_call
-from tests.web.boards import HOSTILE, open_board
+from tests.support.batches import booked, nightly, with_discounts
+from tests.support.night import HOUR, virtual
+from tests.web.boards import HOSTILE, open_board, run_job
 from tiercron.core.messages import Usage
 from tiercron.drill.simulator import Response
+from tiercron.drill.simulator.batches import BatchScript
+from tiercron.store.wording import money
+from tiercron.web.pages import costs, job, run
+from tiercron.web.pages.context import Context
 from tiercron.web.prose import formatted
 
 PRICES = {"a/m": {"price": {"input": 10, "output": 10}}}
 TABLE = "# Night\n\n| Host | Free |\n| --- | --: |\n| [db](https://example.com/?a=1&b=2) | 4% |\n"
-
-
-async def run_job(folder):
-    await asyncio.to_thread(here, folder, "run", "job")
 
 
 def listed(html):
@@ -106,12 +108,12 @@ async def test_a_priced_model_that_times_out_says_what_was_assumed(folder, sim):
     await run_job(folder)
     (attempt,) = folder.rows("SELECT * FROM attempts WHERE outcome = 'timeout'")
     async with open_board(folder, clock=lambda: attempt["at"] + 5) as board:
-        run, costs = await board.text("/runs/1"), await board.text("/costs")
-    for text in run, costs:
+        texts = await board.text("/runs/1"), await board.text("/costs")
+    for text in texts:
         assert "$0.01 + 1 unknown ($0.24 assumed)" in text
         assert "Budgets assume the most that it could have cost, which is $0.24." in text
         assert "Set a price" not in text
-    assert "Daily budget $0.25 of $5.00" in costs
+    assert "Daily budget $0.25 of $5.00" in texts[1]
 
 
 async def test_items_are_paged_filtered_and_searched(folder):
@@ -234,3 +236,24 @@ async def test_a_call_that_waits_says_what_to_type(folder, sim):
         board.write(lambda conn: [conn.exec_driver_sql(sql) for sql in marked])
         text = await board.text("/runs/1")
     assert "Its arguments are sensitive" in text and "Count." not in text
+
+
+@virtual
+async def test_a_batch_says_what_to_type_and_then_what_it_saved(night):
+    def html(page):
+        scope = {"type": "http", "query_string": b"", "path_params": {"id": "1", "name": "job"}}
+        return page.show(Context(daemon), Request(scope)).body.decode()
+
+    with_discounts(night, budget={"daily_usd": 5})
+    nightly(night, items=3)
+    night.sim.batches.script = BatchScript(takes=HOUR)
+    async with night.daemon() as daemon:
+        await night.until(1.5 * HOUR)
+        in_order(html(run), "waits for a batch", "by today 04:00", "tiercron cancel 1", "retry 1")
+        in_order(html(run), "0 of 3 answered so far", "thing0", "waiting", "has 3 requests")
+        assert "reserved for batches" in html(costs)
+        await night.until(2.5 * HOUR)
+        saved = money(booked(night, "saved_usd"))
+        in_order(html(run), "3 of 3 done", "About thing0", "answered 3 of 3 requests")
+        in_order(html(costs), "Batches and flex saved", saved, "50%")
+        assert f"batches and flex saved {saved}" in html(job)
