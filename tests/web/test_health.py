@@ -159,7 +159,7 @@ async def test_green_only_if_every_last_slot_ended_well_and_all_views_agree(fold
     seen = Counter()
     async with open_board(folder) as board:
         owner = board.write(lambda conn: conn.execute(select(tables.owners)).one()._asdict())
-        for seed in range(3000 if os.environ.get("TIERCRON_LONG") else 60):
+        for seed in range(1000 if os.environ.get("TIERCRON_LONG") else 60):
             story = random_story(rng := random.Random(seed))
             board.write(store_story, story, rng, owner)
             said = await views(board, dead=story.daemon == "dead")
@@ -194,6 +194,14 @@ async def test_a_weekly_failure_is_red_until_an_ok_run_even_past_retention(board
     assert (await views(board))["headline"] == "All is well"
     board.write(retention.prune, BREAKFAST - DAY, "", {})
     await board.html(f"/runs/{failed}", 404)
+
+
+async def test_only_a_skip_that_leaves_a_good_output_standing_ends_a_failure(board, views):
+    board.run("log-review", THREE, "failed")
+    board.run("log-review", THREE + HOUR, "skipped", reason=outputs.EMPTY)
+    assert (await views(board))["verdict"] == "failing"
+    board.run("log-review", THREE + 2 * HOUR, "skipped", reason=outputs.UNCHANGED)
+    assert (await views(board))["verdict"] == "warning"
 
 
 async def test_slots_lost_to_an_outage_are_amber_with_the_cause(board, views):

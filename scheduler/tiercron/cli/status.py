@@ -12,7 +12,6 @@ from tiercron.config.job import Job
 from tiercron.core.clock import iso, span, system_clock, wall
 from tiercron.daemon.lock import running_daemons
 from tiercron.failover.overview import overview
-from tiercron.health.home import read_health
 from tiercron.health.timetables import slot_after
 from tiercron.health.verdict import UNLISTED, State, Topic
 from tiercron.routing.plan import plan_route
@@ -32,6 +31,8 @@ def status(as_json: bool) -> None:
 
     Exits with 1 if no daemon is running, or if it is stuck.
     """
+    from tiercron.health.home import read_health
+
     catalog = Watcher(home_root()).catalog
     home, zone = catalog.home, catalog.home.settings.timezone
     with Database.of(home) as database:

@@ -34,11 +34,11 @@ def read_history(
 ) -> History:
     """All runs are counted, but only the `judged` jobs raise concerns."""
     since = now - DAY
-    tallies = standing.tallies(conn, since, now)
+    tallies, plainly_ok = standing.tallies(conn, since, now)
     for gap in standing.gaps(conn, since):
         inside = slots_after(jobs.get(gap.job), zone, since, gap.slot, gap.last_slot, gap.slots)
         tallies.append(Tally(gap.job, gap.status, False, False, 1, inside, gap.id))
-    counts = Counter({Status.OK: standing.plainly_ok(conn, since, now)})
+    counts = Counter({Status.OK: plainly_ok})
     lately: dict[tuple[str, Topic], list[Tally]] = {}
     for tally in tallies:
         counts[Status(tally.status)] += tally.slots

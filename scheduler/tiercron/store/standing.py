@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
+    CompoundSelect,
     Connection,
     Double,
     FromClause,
@@ -15,12 +16,13 @@ from sqlalchemy import (
     exists,
     func,
     literal_column,
+    null,
     or_,
     select,
     union_all,
 )
 
-from tiercron.core.outcomes import LOST, Status
+from tiercron.core.outcomes import LOST, WITH_OUTPUT, Status
 from tiercron.store.items import MOST_TRIES
 from tiercron.store.outbox import OVERTAKEN, UNSENT, WRITTEN_LATER
 from tiercron.store.outputs import ASLEEP, EMPTY, NO_ITEMS, UNCHANGED
@@ -98,7 +100,7 @@ def unfinished(conn: Connection) -> list[Run]:
 
 
 class Tally(NamedTuple):
-    """A job's runs that ended alike, and were anything but plainly ok."""
+    """A job's runs that stand alike, and are anything but plainly ok."""
 
     job: str
     status: str
@@ -109,25 +111,22 @@ class Tally(NamedTuple):
     last_id: int
 
 
+_ENDED = (*LOST, *WITH_OUTPUT, Status.SKIPPED)
 _WITHIN = runs.c.slot > _SINCE, runs.c.slot <= _NOW, REAL
 _ALIKE = runs.c.job, runs.c.status, runs.c.degraded, IN_AN_OUTAGE
-_TALLIES = (
-    select(*_ALIKE, func.count(), func.sum(runs.c.slots).cast(BigInteger), func.max(runs.c.id))
-    .where(NOTABLE, *_WITHIN, ~OPEN)
-    .group_by(*_ALIKE)
-)
-_PLAINLY_OK = select(
-    select(func.count()).where(*_WITHIN).scalar_subquery()
-    - select(func.count()).where(NOTABLE, *_WITHIN).scalar_subquery()
+_SUMS = func.count(), func.sum(runs.c.slots).cast(BigInteger), func.max(runs.c.id)
+# One statement, so that the total and its parts are of the same moment.
+_TALLIES: CompoundSelect[*tuple[Any, ...]] = union_all(
+    select(*_ALIKE, *_SUMS).where(NOTABLE, *_WITHIN).group_by(*_ALIKE),
+    select(null(), null(), null(), null(), func.count(), null(), null()).where(*_WITHIN),
 )
 
 
-def tallies(conn: Connection, since: float, now: float) -> list[Tally]:
-    return [Tally._make(row) for row in conn.execute(_TALLIES, {"since": since, "now": now})]
-
-
-def plainly_ok(conn: Connection, since: float, now: float) -> int:
-    return int(conn.execute(_PLAINLY_OK, {"since": since, "now": now}).scalar_one())
+def tallies(conn: Connection, since: float, now: float) -> tuple[list[Tally], int]:
+    """Those of the runs that have ended, and the number of runs that were plainly ok."""
+    found = [Tally._make(row) for row in conn.execute(_TALLIES, {"since": since, "now": now})]
+    plainly_ok = sum(-tally.runs if tally.status else tally.runs for tally in found)
+    return [tally for tally in found if tally.status in _ENDED], plainly_ok
 
 
 def _gaps(status: Status) -> Select[int]:

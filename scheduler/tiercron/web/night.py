@@ -1,6 +1,5 @@
 """The last 24 hours as a timeline."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -55,25 +54,20 @@ def read_night(conn: Connection, catalog: Catalog, now: float, first: Sequence[s
     names = [*dict.fromkeys([*first[: _LANES + 1], *active, *(group.job for group in groups)])]
 
     lanes: dict[str, dict[int, Cell]] = {name: {} for name in names[:_LANES]}
-    notable: Counter[int] = Counter()
-    skipped: dict[tuple[str, int], int] = defaultdict(int)
     overall: dict[int, str] = {}
     drawn = ((OUTAGE if group.outage else state_of(group), group) for group in groups)
     for state, group in sorted(drawn, key=lambda each: (_RANK[each[0]], -each[1].last_slot)):
-        notable[group.hour] += group.runs
-        if state == Status.SKIPPED:
-            skipped[group.job, group.hour] += group.runs
         for hour in _hours(group, catalog, since):
             overall.setdefault(hour, state)
             if group.job in lanes:
                 lanes[group.job].setdefault(hour, Cell(state, group.last_id))
-    for hour, count in enumerate(timeline.hourly(conn, since)):
-        if count > notable[hour] and overall.get(hour, Status.SKIPPED) == Status.SKIPPED:
-            overall[hour] = Status.OK
-    for name, hour, count, last_id in timeline.hourly_by_job(conn, since, [*lanes]):
-        cell = lanes[name].get(hour)
-        if not cell or (cell.state == Status.SKIPPED and count > skipped[name, hour]):
-            lanes[name][hour] = Cell(Status.OK, last_id)
+    for hour, plain in enumerate(timeline.hourly(conn, since)):
+        if plain and overall.get(hour, Status.SKIPPED) == Status.SKIPPED:
+            overall[hour] = plain
+    for name, hour, ok_id, last_id in timeline.hourly_by_job(conn, since, [*lanes]):
+        cell = lanes[name].setdefault(hour, Cell(Status.SKIPPED, last_id))
+        if ok_id and cell.state == Status.SKIPPED:
+            lanes[name][hour] = Cell(Status.OK, ok_id)
 
     shown = {*overall.values(), *(cell.state for lane in lanes.values() for cell in lane.values())}
     hours: list[float] = [since + hour * HOUR for hour in range(HOURS)]

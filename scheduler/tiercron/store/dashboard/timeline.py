@@ -1,4 +1,4 @@
-"""The last 24 hours. Runs that were plainly ok are only ever counted."""
+"""The last 24 hours. Runs that were ok or plainly skipped are read only for the lanes shown."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from sqlalchemy import (
     Integer,
     Select,
     bindparam,
+    case,
     exists,
     func,
     literal_column,
@@ -20,6 +21,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from tiercron.core.outcomes import Status
 from tiercron.store.runs import OPEN, REAL
 from tiercron.store.standing import GAPS, IN_AN_OUTAGE, NOTABLE
 from tiercron.store.tables import jobs, runs
@@ -31,7 +33,7 @@ _SINCE = bindparam("since", type_=Double)
 
 
 class Group(NamedTuple):
-    """A job's runs of one hour that stand alike, and are anything but plainly ok."""
+    """A job's runs of one hour that stand alike, and are neither plainly ok nor plainly skipped."""
 
     job: str
     hour: int
@@ -39,7 +41,6 @@ class Group(NamedTuple):
     status: str
     degraded: bool
     outage: bool
-    runs: int
     last_slot: float
     last_id: int
 
@@ -64,11 +65,13 @@ _EARLIER = literal_column("0 - 1", Integer).label("hour")
 def _groups(hour: ColumnElement[int], *where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     alike = runs.c.job, hour, runs.c.status, runs.c.degraded, IN_AN_OUTAGE
     latest = func.max(runs.c.last_slot), func.max(runs.c.id)
-    return select(*alike, func.count(), *latest).where(REAL, *where).group_by(*alike)
+    return select(*alike, *latest).where(REAL, *where).group_by(*alike)
 
 
+_PLAIN_SKIP = (runs.c.status == Status.SKIPPED) & (runs.c.slots == 1) & (IN_AN_OUTAGE == 0)
+_OK = runs.c.status == Status.OK
 _GROUPS = union_all(
-    _groups(_HOUR, NOTABLE, runs.c.slot >= _SINCE),
+    _groups(_HOUR, NOTABLE, ~_PLAIN_SKIP, runs.c.slot >= _SINCE),
     # `+ 0` keeps the planner off the index of every slot.
     _groups(_EARLIER, OPEN, runs.c.slot + 0 < _SINCE),
     _groups(_EARLIER, runs.c.id.in_(GAPS), runs.c.slot + 0 < _SINCE),
@@ -80,16 +83,17 @@ def notable(conn: Connection, since: float) -> list[Group]:
     return [Group._make(row) for row in conn.execute(_GROUPS, {"since": since})]
 
 
-def _in_hour(hour: int) -> Select[int]:
-    start = runs.c.slot >= _SINCE + hour * HOUR
-    return select(func.count()).where(REAL, start, runs.c.slot < _SINCE + (hour + 1) * HOUR)
+def _in_hour(hour: int) -> ColumnElement[str]:
+    start, end = runs.c.slot >= _SINCE + hour * HOUR, runs.c.slot < _SINCE + (hour + 1) * HOUR
+    some = exists().where(REAL, start, end)
+    return case((some.where(_OK), Status.OK.value), (some, Status.SKIPPED.value))
 
 
-_HOURLY = select(*(_in_hour(hour).scalar_subquery() for hour in range(HOURS)))
+_HOURLY = select(*map(_in_hour, range(HOURS)))
 
 
-def hourly(conn: Connection, since: float) -> Sequence[int]:
-    """How many runs each hour has."""
+def hourly(conn: Connection, since: float) -> Sequence[str | None]:
+    """For each hour, `ok` if it has an ok run, else `skipped` if it has any run."""
     return conn.execute(_HOURLY, {"since": since}).one()
 
 
@@ -107,7 +111,7 @@ def active_jobs(conn: Connection, since: float, limit: int) -> list[str]:
 
 _NAMES: Any = bindparam("names", expanding=True)
 _HOURLY_BY_JOB = (
-    select(runs.c.job, _HOUR, func.count(), func.max(runs.c.id))
+    select(runs.c.job, _HOUR, func.max(case((_OK, runs.c.id))), func.max(runs.c.id))
     .where(runs.c.job.in_(_NAMES), runs.c.slot >= _SINCE, REAL)
     .group_by(runs.c.job, _HOUR)
 )
@@ -115,6 +119,6 @@ _HOURLY_BY_JOB = (
 
 def hourly_by_job(
     conn: Connection, since: float, names: Sequence[str]
-) -> Sequence[tuple[str, int, int, int]]:
-    """Job, hour, the number of its runs and the id of the last."""
+) -> Sequence[tuple[str, int, int | None, int]]:
+    """Job, hour, the id of its last ok run and that of its last run."""
     return conn.execute(_HOURLY_BY_JOB, {"since": since, "names": names}).all()
