@@ -11,8 +11,8 @@ from reportlab.lib.pdfencrypt import StandardEncryption
 
 from tests.support.documents import SCAN, pdf, word, workbook, zipped
 from tiercron.core.errors import Failed
-from tiercron.runs.documents import child, document_text
-from tiercron.runs.documents.child import in_child
+from tiercron.runs.inputs.documents import child, document_text
+from tiercron.runs.inputs.documents.child import in_child
 
 
 def test_a_pdf_gives_its_pages_in_order():

@@ -12,8 +12,8 @@ from tiercron.config.catalog import load_job
 from tiercron.config.problems import ConfigError
 from tiercron.core.errors import Failed
 from tiercron.runs import templates
-from tiercron.runs.item_delivery import ItemDeliveries
-from tiercron.runs.rows import cell
+from tiercron.runs.delivery.item_delivery import ItemDeliveries
+from tiercron.runs.delivery.rows import cell
 
 PRIVATE = {"label": "Ada's diagnosis came back, and it is a long story", "score": 2}
 

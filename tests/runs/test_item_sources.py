@@ -13,10 +13,11 @@ from tests.support.documents import SCAN, pdf, word, workbook
 from tiercron.config.home import load_home
 from tiercron.config.job import Job
 from tiercron.core.errors import Failed, NotNow
-from tiercron.runs import file_items, retrying, templates, urls
-from tiercron.runs.item_sources import read_items
+from tiercron.runs import templates
+from tiercron.runs.inputs import file_items, retrying, urls
+from tiercron.runs.inputs.item_sources import read_items
+from tiercron.runs.inputs.sources import read_source
 from tiercron.runs.memory import Intake, Memory, RunMemory
-from tiercron.runs.sources import read_source
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 

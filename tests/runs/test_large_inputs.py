@@ -16,7 +16,8 @@ from tiercron.core import http
 from tiercron.core.outcomes import Status
 from tiercron.core.spool import LARGE, Spool
 from tiercron.drill.simulator import Response
-from tiercron.runs import inputs, memory
+from tiercron.runs import memory
+from tiercron.runs.inputs import input_steps
 from tiercron.store import manual_runs, runs, steps, tables
 
 SIZE = LARGE + 1000
@@ -122,14 +123,14 @@ async def test_a_deadline_in_the_queue_says_so_and_holds_up_nobody(night):
 
 @virtual
 async def test_one_input_is_converted_at_a_time_and_no_timeout_runs_meanwhile(night, monkeypatch):
-    vetted, began = inputs._vetted, []
+    vetted, began = input_steps._vetted, []
 
     async def slowly(*arguments):
         began.append(night.now() - START - MINUTE)
         await asyncio.sleep(10)
         return await vetted(*arguments)
 
-    monkeypatch.setattr(inputs, "_vetted", slowly)
+    monkeypatch.setattr(input_steps, "_vetted", slowly)
     night.write("x", TEXT)
     given = {"x": {"file": "x"}, "y": {"url": page(night, TEXT)}}
     for number in range(2):

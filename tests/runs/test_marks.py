@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tiercron.runs.file_marks import writer_of
+from tiercron.runs.inputs.file_marks import writer_of
 from tiercron.store import marks
 from tiercron.store.database import Database
 from tiercron.store.writer import Writer

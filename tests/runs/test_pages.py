@@ -2,8 +2,8 @@
 
 import pytest
 
-from tiercron.runs.fetch import Download
-from tiercron.runs.pages import readable
+from tiercron.runs.inputs.fetch import Download
+from tiercron.runs.inputs.pages import readable
 
 
 def read(body, kind="text/html"):

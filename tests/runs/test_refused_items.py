@@ -10,7 +10,7 @@ from tests.support.homes import KEYS
 from tests.support.night import run_now, virtual
 from tiercron.core.errors import UsageError
 from tiercron.drill.simulator import Response
-from tiercron.runs.refused_items import MOST_CALLS
+from tiercron.runs.items.refused_items import MOST_CALLS
 
 INVALID = {"message": "Invalid input.", "type": "invalid_request_error"}
 POLICY = {"message": "Rejected by our safety system.", "code": "content_policy_violation"}

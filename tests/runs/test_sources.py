@@ -18,9 +18,9 @@ from tiercron.core.errors import Failed, NotNow
 from tiercron.core.messages import Image
 from tiercron.core.redaction import remember
 from tiercron.routing.privacy import find
-from tiercron.runs import files
-from tiercron.runs.fetch import same_site
-from tiercron.runs.sources import read_source
+from tiercron.runs.inputs import files
+from tiercron.runs.inputs.fetch import same_site
+from tiercron.runs.inputs.sources import read_source
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 RSS = """<?xml version="1.0" encoding="iso-8859-1"?><!-- hi --><rss version="2.0"><channel>

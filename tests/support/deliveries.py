@@ -7,7 +7,7 @@ from tiercron.config.catalog import load_job
 from tiercron.core.items import ItemResult
 from tiercron.core.outcomes import Status
 from tiercron.runs.commit import Ending, commit
-from tiercron.runs.item_delivery import ItemDeliveries
+from tiercron.runs.delivery.item_delivery import ItemDeliveries
 from tiercron.runs.job_run import JobRun
 from tiercron.store import manual_runs
 from tiercron.store.runs import RunResult

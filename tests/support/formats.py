@@ -7,7 +7,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import pytest
 
 from tiercron.core.errors import Failed
-from tiercron.runs.formats import Lister, records
+from tiercron.runs.inputs.formats import Lister, records
 
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"

@@ -13,7 +13,8 @@ from tests.upgrade import home
 from tests.upgrade.old_database import contents, execute, restore, schema
 from tiercron.daemon.queue import SqliteQueue
 from tiercron.drill.simulator import Response
-from tiercron.runs import fetch, programs, sources
+from tiercron.runs import programs
+from tiercron.runs.inputs import fetch, sources
 from tiercron.store import marks
 from tiercron.store.database import Database
 

@@ -9,7 +9,7 @@ from tiercron.store.runtime import Runtime
 
 
 async def send_heartbeat(runtime: Runtime, faults: list[str]) -> None:
-    from tiercron.runs.fetch import fetch
+    from tiercron.runs.inputs.fetch import fetch
 
     if not (heartbeat := runtime.home.settings.heartbeat):
         return

@@ -22,9 +22,9 @@ from tiercron.core.messages import Image
 from tiercron.failover.call import DEFAULT_TIMEOUT
 from tiercron.failover.keys import KEY_FILE, BorrowedKey, borrowed_labels, fingerprint
 from tiercron.routing.classifier import without_tags
-from tiercron.runs.inputs import as_document
-from tiercron.runs.item_lists import Selection
-from tiercron.runs.sources import Read
+from tiercron.runs.inputs.input_steps import as_document
+from tiercron.runs.inputs.sources import Read
+from tiercron.runs.items.item_lists import Selection
 from tiercron.store import steps
 from tiercron.store.blobs import Document
 from tiercron.store.database import read_if_any

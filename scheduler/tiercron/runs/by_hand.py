@@ -13,10 +13,10 @@ from tiercron.config.job import FileInput, ImageInput, Input, Job
 from tiercron.core.errors import Failed, UsageError
 from tiercron.core.outcomes import LOST, WITH_OUTPUT, Status, StepKind, Trigger
 from tiercron.engine.assembly import Engine
-from tiercron.runs import inputs, list_inputs
+from tiercron.runs.inputs import input_steps, list_inputs
+from tiercron.runs.inputs.sources import Read, read_source
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.runner import ByHand, Runner
-from tiercron.runs.sources import Read, read_source
 from tiercron.store import followers, manual_runs, outbox, runs, steps
 from tiercron.store.blobs import Document
 from tiercron.store.manual_runs import LeftAlone
@@ -50,8 +50,8 @@ async def read_given(
                 read = await read_source(runtime.home, job, name, spec, runtime.clock())
             except Failed as error:
                 raise UsageError(f"--{error}") from None
-        inherited = await inputs.from_files(run, f"input {name}", read)
-        results[f"input/{name}"] = inputs.as_document(read) | {"inherited": inherited}
+        inherited = await input_steps.from_files(run, f"input {name}", read)
+        results[f"input/{name}"] = input_steps.as_document(read) | {"inherited": inherited}
     return results
 
 
@@ -105,7 +105,7 @@ class Session:
 
     async def retry(self, run_id: int, job: Job, fresh: bool) -> list[int]:
         """Also sends the run's `http` requests that were given up, which may be all it needs."""
-        from tiercron.runs.http_delivery import mended
+        from tiercron.runs.delivery.http_delivery import mended
 
         runtime, mend = self._runtime, partial(mended, job, self._runtime.home.env)
         hosts = await runtime.store.write(outbox.send_again, run_id, mend, runtime.clock())

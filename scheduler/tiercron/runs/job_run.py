@@ -18,7 +18,7 @@ from tiercron.failover.call import Answer, Call, Caller, CallHistory, request_di
 from tiercron.failover.gateway import Gateway
 from tiercron.llm.auxiliary import SideTasks
 from tiercron.routing.masking import mask
-from tiercron.runs.item_lists import RunItems
+from tiercron.runs.items.item_lists import RunItems
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
 from tiercron.runs.steps import StepNotes, Steps, digest_of

@@ -14,10 +14,11 @@ from tiercron.failover.call import Call
 from tiercron.failover.gateway import Gateway
 from tiercron.providers import pricing
 from tiercron.providers.client import preview
-from tiercron.runs import inputs, prompt
-from tiercron.runs.each_item import item_part
+from tiercron.runs import prompt
 from tiercron.runs.forecast import likely_usage, long_conversation
-from tiercron.runs.item_lists import ItemList
+from tiercron.runs.inputs import input_steps
+from tiercron.runs.items.each_item import item_part
+from tiercron.runs.items.item_lists import ItemList
 from tiercron.runs.job_run import JobRun
 from tiercron.store.blobs import Document
 from tiercron.store.outputs import NO_ITEMS
@@ -68,8 +69,8 @@ async def dry_run(
     run.items.limit = limit
     for key, result in given.items():
         run.assume(key, result)
-    await inputs.read(run)
-    skipped = await inputs.nothing_to_do(run, force=force)
+    await input_steps.read(run)
+    skipped = await input_steps.nothing_to_do(run, force=force)
     listed = run.items.lists.get(job.for_each or "")
     parts = [run] if listed is None else await _sample(run, listed)
     calls = await _first_turns(run, parts) if job.is_agent else list(map(prompt.build_call, parts))

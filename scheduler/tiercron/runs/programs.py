@@ -8,9 +8,10 @@ from tiercron.core.process import command_output
 from tiercron.core.redaction import redact
 from tiercron.core.text import decode
 from tiercron.llm.blocks import labelled
-from tiercron.runs import inputs, templates
+from tiercron.runs import templates
+from tiercron.runs.inputs import input_steps
+from tiercron.runs.inputs.sources import Read
 from tiercron.runs.job_run import JobRun, answer_document
-from tiercron.runs.sources import Read
 from tiercron.runs.steps import StepNotes
 from tiercron.store.blobs import Document
 
@@ -34,7 +35,7 @@ async def output(run: JobRun, digest: str) -> Document:
 async def _judge(run: JobRun, text: str) -> None:
     job, caller = run.job, run.caller
     if text and not caller.sensitive_reason:
-        found = await inputs.from_files(run, "the output", Read(text), job.command or job.args)
+        found = await input_steps.from_files(run, "the output", Read(text), job.command or job.args)
         caller.sensitive_reason = found
     await run.gateway.inspect(caller, text, job.agent, "the output")
 
@@ -47,7 +48,7 @@ async def _command(run: JobRun, command: str, notes: StepNotes) -> Document:
     printed = await command_output(
         command,
         cwd=run.runtime.home.root,
-        env=await inputs.command_variables(run),
+        env=await input_steps.command_variables(run),
         timeout=run.job.timeout,
         stdin=stdin.encode(errors="replace"),
     )

@@ -25,10 +25,12 @@ from tiercron.core.redaction import REDACTED, describe, redact
 from tiercron.engine.assembly import Engine
 from tiercron.failover.call import NoLocalModel
 from tiercron.llm.structured import strip_fences
-from tiercron.runs import delivery, inputs, programs, prompt
+from tiercron.runs import programs, prompt
 from tiercron.runs.commit import BAD, Committed, Ending, commit
-from tiercron.runs.delivery import Delivery
-from tiercron.runs.each_item import EachItem
+from tiercron.runs.delivery import run_delivery
+from tiercron.runs.delivery.run_delivery import Delivery
+from tiercron.runs.inputs import input_steps
+from tiercron.runs.items.each_item import EachItem
 from tiercron.runs.job_run import JobRun, MakeOutput
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
@@ -48,10 +50,10 @@ async def live(run: JobRun, force: bool) -> Delivery:
     job = run.job
     await run.recall_actions()
     if run.prepared.reads:
-        await inputs.read(run)
+        await input_steps.read(run)
         # A run that has waited as planned got past `when` before, perhaps with `--force`.
         begun = run.has_acted or bool(run.row and run.row.waits_for in ("confirm", "batch"))
-        if why := await inputs.nothing_to_do(run, force=force or begun):
+        if why := await input_steps.nothing_to_do(run, force=force or begun):
             raise Skipped(why)
         await prompt.extract(run)
     if job.ready_by or (run.row and run.row.waits_for == "batch"):
@@ -67,14 +69,14 @@ async def live(run: JobRun, force: bool) -> Delivery:
     except Failed as error:
         if job.prompt is None or job.is_agent or run.has_acted or not run.items.lists:
             raise
-        from tiercron.runs.refused_items import output_without_them
+        from tiercron.runs.items.refused_items import output_without_them
 
         run.output = await output_without_them(run, digest, error)
     if job.json_schema is not None:
         run.output = run.output | {"text": strip_fences(run.output["text"])}
     await run.gateway.inspect(run.caller, run.output["text"], job.agent, "the output")
     wanted = job.deliver or job.deliver_if or job.approve or job.title
-    return await delivery.prepare(run) if wanted else Delivery()
+    return await run_delivery.prepare(run) if wanted else Delivery()
 
 
 def _maker_of_output(run: JobRun) -> MakeOutput:

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.support.formats import keys, refusal, values
-from tiercron.runs.feeds import feed_text
-from tiercron.runs.formats import as_text
+from tiercron.runs.inputs.feeds import feed_text
+from tiercron.runs.inputs.formats import as_text
 
 ATOM = """<feed xmlns="http://www.w3.org/2005/Atom"><title>News</title><entry>
 <id>urn:a:1</id><title>R&D</title><link href="/1"/><updated>2026-03-02T10:00:00Z</updated>

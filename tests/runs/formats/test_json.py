@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tests.support.formats import refusal, values
-from tiercron.runs.formats import json_stream
+from tiercron.runs.inputs.formats import json_stream
 
 PAGE = '{"errors": [], "data": {"total": 2, "tickets": [{"id": 1}, {"id": 2}]}, "a.b": [[3]]}'
 

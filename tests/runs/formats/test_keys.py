@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from tests.support.formats import Collected, keys, refusal, values, workbook
-from tiercron.runs.formats import Lister, as_item, as_text, format_of
+from tiercron.runs.inputs.formats import Lister, as_item, as_text, format_of
 
 
 @pytest.mark.parametrize(
@@ -162,6 +162,6 @@ def test_a_long_list_takes_less_memory_than_its_bytes(format):
 
 
 def test_importing_it_loads_no_heavy_library():
-    code = "import sys, tiercron.runs.formats; print(*sys.modules)"
+    code = "import sys, tiercron.runs.inputs.formats; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"python_calamine", "feedparser", "html_to_markdown", "chardet"} & set(loaded)

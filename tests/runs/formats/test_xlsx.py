@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.formats import keys, refusal, values, workbook
-from tiercron.runs.formats.xlsx import sheets
+from tiercron.runs.inputs.formats.xlsx import sheets
 
 TABLE = [["id", "name"], [12.0, "Zoë"], ["007", None]]
 ROWS = [{"id": 12, "name": "Zoë"}, {"id": "007", "name": ""}]

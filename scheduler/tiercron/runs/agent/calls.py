@@ -12,14 +12,14 @@ from tiercron.core.clock import span
 from tiercron.core.errors import Failed, NotNow
 from tiercron.core.messages import ToolCall
 from tiercron.core.outcomes import ACTION, CallOutcome, ItemStatus, StepKind, StepStatus, call_key
-from tiercron.runs import inputs
 from tiercron.runs.agent.delegate import DELEGATE
 from tiercron.runs.agent.permission import Permit, Refusal, permit, would_leak
 from tiercron.runs.agent.remarks import keeping_remarks, recall_remarks
 from tiercron.runs.agent.toolbox import FILES, READ_MORE, Toolbox
 from tiercron.runs.agent.turns import wait_if_stopping
+from tiercron.runs.inputs import input_steps
+from tiercron.runs.inputs.sources import Read
 from tiercron.runs.job_run import JobRun
-from tiercron.runs.sources import Read
 from tiercron.runs.steps import StepNotes, stored_failure
 from tiercron.runs.tools.toolset import MOST_KEPT, Effect, ToolOutput
 from tiercron.store import items
@@ -132,7 +132,9 @@ class Calls:
         outcome = CallOutcome.UNKNOWN if output.unknown else outcome
         where = f"the result of {use.name}"
         if verdict.tool.source != FILES and not run.caller.sensitive_reason:
-            run.caller.sensitive_reason = await inputs.from_files(run, where, Read(output.text))
+            run.caller.sensitive_reason = await input_steps.from_files(
+                run, where, Read(output.text)
+            )
         if self._hooks:
             try:
                 output = await self._hooks.after_tool(use, output, run.runtime.clock() - started)

@@ -8,7 +8,7 @@ from tiercron.core.messages import ToolCall
 from tiercron.core.outcomes import APPROVAL, CallOutcome, StepKind
 from tiercron.llm.structured import parse
 from tiercron.runs.agent.toolbox import GrantedTool
-from tiercron.runs.item_lists import flatten
+from tiercron.runs.items.item_lists import flatten
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.steps import StepNotes, digest_of
 from tiercron.runs.tools.toolset import Effect, ToolUse

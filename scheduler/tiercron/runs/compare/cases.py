@@ -13,8 +13,9 @@ from tiercron.core.outcomes import OUTPUT, StepKind, StepStatus
 from tiercron.engine.assembly import Engine
 from tiercron.failover.allowance import Allowance
 from tiercron.failover.call import request_digest
-from tiercron.runs import inputs, prompt
-from tiercron.runs.each_item import item_part, question_digest
+from tiercron.runs import prompt
+from tiercron.runs.inputs import input_steps
+from tiercron.runs.items.each_item import item_part, question_digest
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.prepared import PreparedJob
 from tiercron.runs.steps import digest_of
@@ -144,7 +145,7 @@ class StoredCases:
         if needed - run.stored.keys():
             raise Failed("an input is not stored")
         if self._prepared.reads:
-            await inputs.read(run)
+            await input_steps.read(run)
             await prompt.extract(run)
         return run
 

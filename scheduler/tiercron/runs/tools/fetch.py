@@ -12,9 +12,9 @@ from tiercron.core.errors import Failed, OffLimits
 from tiercron.core.messages import Tool
 from tiercron.core.proxies import is_this_machine
 from tiercron.core.threads import on_own_thread
-from tiercron.runs.fetch import Download, fetch
+from tiercron.runs.inputs.fetch import Download, fetch
+from tiercron.runs.inputs.pages import page_text
 from tiercron.runs.job_run import JobRun
-from tiercron.runs.pages import page_text
 from tiercron.runs.tools.pictures import picture_in
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 

@@ -12,7 +12,7 @@ import re2
 
 from tiercron.core.errors import Failed
 from tiercron.core.process import MAX_INPUT
-from tiercron.runs.files import file_text, label, stop_if
+from tiercron.runs.inputs.files import file_text, label, stop_if
 from tiercron.runs.tools.excerpts import WholeText
 from tiercron.runs.tools.folder import Entry, Folder, TooLarge
 from tiercron.runs.tools.toolset import MOST_SHOWN

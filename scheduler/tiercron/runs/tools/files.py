@@ -14,11 +14,11 @@ from tiercron.core.errors import Failed
 from tiercron.core.messages import Image, Tool
 from tiercron.core.process import MAX_INPUT
 from tiercron.core.threads import on_own_thread
-from tiercron.runs import inputs, redacting
-from tiercron.runs.documents import kind_of
-from tiercron.runs.files import file_text
+from tiercron.runs.inputs import input_steps, redacting
+from tiercron.runs.inputs.documents import kind_of
+from tiercron.runs.inputs.files import file_text
+from tiercron.runs.inputs.sources import Read
 from tiercron.runs.job_run import JobRun
-from tiercron.runs.sources import Read
 from tiercron.runs.tools import file_search
 from tiercron.runs.tools.excerpts import WholeText
 from tiercron.runs.tools.file_search import PAGE, shown
@@ -170,7 +170,7 @@ class Files:
 
 
 async def _inherit(run: JobRun, what: str, read: Read) -> None:
-    if not run.caller.sensitive_reason and (why := await inputs.from_files(run, what, read)):
+    if not run.caller.sensitive_reason and (why := await input_steps.from_files(run, what, read)):
         run.caller.sensitive_reason = why
 
 

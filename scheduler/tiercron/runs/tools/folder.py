@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from tiercron.config.home import Home
 from tiercron.core.errors import Failed, OffLimits
-from tiercron.runs.files import label, stop_if
+from tiercron.runs.inputs.files import label, stop_if
 from tiercron.runs.tools.home_files import (
     Identity,
     below,

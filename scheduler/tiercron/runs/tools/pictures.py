@@ -2,7 +2,7 @@
 
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Image
-from tiercron.runs.sources import as_image
+from tiercron.runs.inputs.sources import as_image
 
 _LARGEST = 5 * 2**20 * 3 // 4
 """5 MiB in base64. Anthropic refuses a larger one, and with it the rest of the conversation."""

@@ -14,7 +14,7 @@ from tiercron.config.skills import AUTO, SKILL_FILE, Skill, Skills
 from tiercron.core.errors import Failed, OffLimits
 from tiercron.core.messages import Tool
 from tiercron.core.process import MAX_INPUT
-from tiercron.runs.files import file_text
+from tiercron.runs.inputs.files import file_text
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.tools.folder import Folder
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse

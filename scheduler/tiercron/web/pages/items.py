@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from tiercron.core.outcomes import DELIVERED, OUTPUT, Status, StepKind, StepStatus
-from tiercron.runs.item_lists import ItemList, flatten
-from tiercron.runs.item_tally import fault_of
+from tiercron.runs.items.item_lists import ItemList, flatten
+from tiercron.runs.items.item_tally import fault_of
 from tiercron.runs.steps import stored_failure
 from tiercron.store import steps
 from tiercron.store.blobs import Document, unpack

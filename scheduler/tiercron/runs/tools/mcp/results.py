@@ -10,7 +10,7 @@ from mcp import types
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Image
 from tiercron.core.text import read_text
-from tiercron.runs.sources import as_image
+from tiercron.runs.inputs.sources import as_image
 from tiercron.runs.tools.toolset import ToolOutput
 
 # An image that a provider refuses would stay in the conversation, and fail every later turn.

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from tiercron.runs.command_paths import start_of
-from tiercron.runs.files import stop_if
+from tiercron.runs.inputs.command_paths import start_of
+from tiercron.runs.inputs.files import stop_if
 
 _NAMED_PATH = re.compile(
     r"""(?im)(?:^|\])[ \t]*(hookspath|path)[ \t]*=[ \t]*(?:"([^"\n]*)"|([^#;\n]*))"""

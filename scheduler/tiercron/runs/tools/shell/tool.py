@@ -15,7 +15,7 @@ from tiercron.core.messages import Tool
 from tiercron.core.text import decode
 from tiercron.core.threads import on_own_thread
 from tiercron.routing.privacy import find_marking
-from tiercron.runs.command_paths import paths_of, start_of
+from tiercron.runs.inputs.command_paths import paths_of, start_of
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.tools.home_files import is_within
 from tiercron.runs.tools.shell import bubblewrap

@@ -1,0 +1,1 @@
+"""Turn a run's output into outbox messages: for people, files and `http` requests."""

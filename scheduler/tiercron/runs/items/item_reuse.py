@@ -1,0 +1,37 @@
+"""Answers that an earlier run paid for and never delivered, because it was stopped."""
+
+import json
+from hashlib import sha256
+
+from sqlalchemy import Connection
+
+from tiercron.core.outcomes import OUTPUT, StepStatus
+from tiercron.runs.items.item_lists import ItemList
+from tiercron.store import blobs, items, steps
+from tiercron.store.blobs import Document
+from tiercron.store.tables import Run
+
+Answers = dict[bytes, tuple[Document, str | None]]
+"""By the hash of an item's line: its step's result, and its privacy mark."""
+
+
+def item_hash(listed: ItemList, number: int) -> bytes:
+    return sha256(listed.line(number)).digest()[:16]
+
+
+def unused_answers(conn: Connection, row: Run, name: str, question: str) -> Answers:
+    """Those of the job's run before this one, whose steps' digests begin with `question`."""
+    if not (last := items.undelivered_before(conn, row)):
+        return {}
+    own = {step.key: step for step in steps.of_run(conn, last, with_items=False)}
+    stored = json.loads(own[f"input/{name}"].result) if f"input/{name}" in own else {}
+    if "items" not in stored:
+        return {}
+    listed, answers = ItemList(blobs.unpack(conn, stored)), Answers()
+    digest = f"{question}:{listed.digest()}"
+    for step in steps.of_items(conn, last):
+        _, number, key = step.key.split("/", 2)
+        if (key, step.status, step.digest) == (OUTPUT, StepStatus.OK, digest):
+            result = blobs.unpack(conn, json.loads(step.result))
+            answers[item_hash(listed, int(number))] = result, step.sensitive_reason
+    return answers
