@@ -28,6 +28,7 @@ from tiercron.runs.runner import ByHand, Runner
 from tiercron.store import manual_runs, runs, slots
 
 HALF = BatchScript(stalls_after=0.5)
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 CARD = "4111 1111 " + "1111 1111"
 
 
@@ -442,3 +443,34 @@ async def test_a_retry_uses_what_a_cancelled_runs_batch_had_answered(night):
         await Runner(daemon.engine).perform(row, job, ByHand(0, True, print))
     assert outputs(night.runs()[0]) == answers(4) and modes(night) == {"batch": 2, "live": 2}
     assert not night.rows("SELECT * FROM batch_lines")
+
+
+@virtual
+async def test_a_picture_is_not_described_for_a_blind_fallback_while_its_batch_is_out(night):
+    with_discounts(night)
+    night.settings(models={"b/m": {"vision": False}})
+    (night.root / "it.png").write_bytes(PNG)
+    nightly(night, inputs={"it": {"image": "it.png"}}, fallback="b/m")
+    night.sim.answer("A dot.")
+    run = await one_night(night, 1.4)
+    assert run["output"] == "A dot." and modes(night) == {"batch": 1}
+
+
+@virtual
+async def test_under_a_rate_limit_a_stalled_list_is_still_on_time(night):
+    with_discounts(night)
+    nightly(night, items=100, ready_by="10m")
+    night.poll, minute = 10, []
+    night.sim.batches.script = BatchScript(stalls_after=0)
+
+    def fifty_a_minute(got):
+        minute[:] = [at for at in minute if at > got.time - 60]
+        if len(minute) == 50:
+            wait = {"retry-after": str(int(minute[0] + 61 - got.time))}
+            return Response({"error": {"message": "Rate limit reached."}}, 429, headers=wait)
+        minute.append(got.time)
+        return "Done."
+
+    night.sim.answer(fifty_a_minute)
+    run = await one_night(night, 1 + 10 / 60)
+    assert (run["status"], run["items_ok"]) == ("ok", 100)

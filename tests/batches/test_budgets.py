@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.batches import (
     answers,
+    asked,
     assert_nothing_left,
     booked,
     hour,
@@ -15,6 +16,7 @@ from tests.support.batches import (
 )
 from tests.support.night import HOUR, virtual
 from tiercron.core.messages import Usage
+from tiercron.drill.simulator import Response
 from tiercron.drill.simulator.batches import BatchScript
 
 CAP = {"max_tokens": 10_000}
@@ -86,3 +88,19 @@ async def test_lines_missing_from_the_results_count_at_their_reservation(night):
     run = await one_night(night, 2)
     assert outputs(run) == answers(4) and modes(night) == {"batch": 4, "live": 2}
     assert booked(night, "assumed_usd") == pytest.approx(0.05, 0.01)
+
+
+@virtual
+async def test_an_answer_that_a_lowered_cap_cuts_off_is_asked_for_again(night):
+    with_discounts(night, budget={"daily_usd": 0.1})
+    nightly(night, items=12)
+    cut = {"choices": [{"message": {"content": "Ab"}, "finish_reason": "length"}]}
+    cut["usage"] = {"prompt_tokens": 9, "completion_tokens": 256}
+
+    def answer(got):
+        too_long = asked(got) == "thing11" and got.body["max_tokens"] == 256
+        return Response(cut) if too_long else f"About {asked(got)}"
+
+    night.sim.answer(answer)
+    run = await one_night(night, 2)
+    assert outputs(run) == answers(12) and modes(night) == {"batch": 12, "live": 1}

@@ -10,7 +10,9 @@ from tests.support.batches import assert_nothing_left, nightly, with_discounts
 from tests.support.homes import until
 from tiercron.config.catalog import load_job
 from tiercron.config.problems import ConfigError
+from tiercron.core.outcomes import Trigger
 from tiercron.drill.simulator.batches import BatchScript
+from tiercron.store.runs import triggered
 
 
 def job_with(folder, text):
@@ -88,3 +90,9 @@ def test_other_jobs_import_nothing_for_batches():
     assert [name for name in loaded if "tiercron" in name and "batch" in name] == [
         "tiercron.store.batches"
     ]
+
+
+def test_a_webhooks_run_has_until_the_next_such_time(folder):
+    job = job_with(folder, "ready_by: '07:30'")
+    noon = datetime.fromisoformat("2027-06-01T12:00+02:00").timestamp()
+    assert triggered(job, Trigger.WEBHOOK, None, noon, noon)["deadline"] == noon + 20.5 * 3600

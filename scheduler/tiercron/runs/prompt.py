@@ -131,8 +131,8 @@ async def _ask(run: JobRun, send: Send) -> Answer:
         if chain[0] in seeing:
             try:
                 return await _fitted(run, send, replace(call, chain=seeing))
-            except (NotNow, Unanswered):
-                if seeing == chain:
+            except (NotNow, Unanswered) as error:
+                if seeing == chain or (isinstance(error, NotNow) and error.waits_for):
                     raise
         await _describe_images(run)
         call = build_call(run)

@@ -217,7 +217,9 @@ class RunDiscounts:
         settings, hop = out.settings, out.hop
         if not self.times.cancel_at or caller.sensitive_reason or hop in self._no_flex:
             return False
-        if "service_tier" in out.request.params:
+        # An agent's hook or plugin tool has a deadline of its own, which flex would pass.
+        of_a_plugin = not (self._may_batch or out.request.conversation)
+        if of_a_plugin or "service_tier" in out.request.params:
             return False
         if pricing.discount(settings, hop, Mode.FLEX):
             if self._runtime.clock() <= self.times.last_flex_at:
