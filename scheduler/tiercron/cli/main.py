@@ -38,8 +38,8 @@ _SECTIONS = {
         "run": ("run", "Run a job now."),
         "ask": ("ask", "Make one routed call."),
         "call": ("ask", "Run one plugin command."),
-        "pause": ("control", "Stop a job's slots from running."),
-        "resume": ("control", "Let a paused job run again."),
+        "pause": ("control", "Stop one job or all from running, for a time or until resumed."),
+        "resume": ("control", "Let paused jobs run again."),
         "cancel": ("control", "End a run that is not finished."),
         "approve": ("confirm", "Agree to the tool call that a run waits with."),
         "deny": ("confirm", "Refuse that call, and let the run go on."),
@@ -71,11 +71,11 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            from difflib import get_close_matches
+            from tiercron.config.problems import closest
 
-            close = get_close_matches(cmd_name, _COMMANDS, 1)
+            close = closest(cmd_name, _COMMANDS)
             if close and not ctx.resilient_parsing:
-                ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {close!r}?")
             return None
         module = import_module(f"tiercron.cli.{_COMMANDS[cmd_name][0]}")
         commands = (c for c in vars(module).values() if isinstance(c, click.Command))

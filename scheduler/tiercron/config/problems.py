@@ -15,6 +15,7 @@ Place = tuple[str | int, ...]
 Fault = tuple[Place, str]
 
 MOST_SHOWN = 50
+_BETWEEN_WORDS = re.compile(r"[-_ ./]")
 _SECRET_LIKE = re.compile(r"://|(?=[A-Za-z]*\d)[A-Za-z0-9]{12}|[A-Za-z]{24}")
 
 
@@ -62,10 +63,48 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 # When a job is removed, each job that reads it asks the same of thousands of names.
 @lru_cache(maxsize=16)
 def _suggestion(name: str, choices: tuple[str, ...]) -> str:
+    if close := closest(name, choices):
+        return f"; did you mean {close!r}?"
+    listed = {choice.lower(): choice for choice in choices}.values()
+    return f"; choose from {', '.join(listed)}" if 0 < len(listed) <= 20 else ""
+
+
+def closest(name: str, choices: Iterable[str]) -> str | None:
+    """The choice that `name` is a slip for, or a longer or shorter form of.
+
+    Sharing many letters is not enough: `trigger` has all of `tier`.
+    """
+    name = name[:100].lower()
     by_lower = {choice.lower(): choice for choice in choices}
-    if close := get_close_matches(name, by_lower, 1):
-        return f"; did you mean {by_lower[close[0]]!r}?"
-    return f"; choose from {', '.join(by_lower.values())}" if 0 < len(by_lower) <= 20 else ""
+    slips = (it for it in get_close_matches(name, by_lower, 10, 0.5) if _is_slip(name, it))
+    if found := next(slips, None):
+        return by_lower[found]
+    forms = get_close_matches(name, [it for it in by_lower if _is_form(name, it)], 1, 0)
+    return by_lower[forms[0]] if forms else None
+
+
+def _is_slip(name: str, choice: str) -> bool:
+    """One wrong, missing, added or swapped letter; two in a long word."""
+    one, other = (_BETWEEN_WORDS.sub("", text) for text in (name, choice))
+    return _within(one, other, 2 if min(len(one), len(other)) >= 7 else 1)
+
+
+def _within(one: str, other: str, edits: int) -> bool:
+    while one and one[0] == other[:1]:
+        one, other = one[1:], other[1:]
+    if not (one and other and edits):
+        return max(len(one), len(other)) <= edits
+    rests = [(one[1:], other[1:]), (one[1:], other), (one, other[1:])]
+    if one[:2] == other[1::-1]:
+        rests.append((one[2:], other[2:]))
+    return any(_within(*rest, edits - 1) for rest in rests)
+
+
+def _is_form(name: str, choice: str) -> bool:
+    """`desc` for `description`, `system_prompt` for `system`, or `schema` for `json_schema`."""
+    short, long = sorted((name, choice), key=len)
+    words = {*_BETWEEN_WORDS.split(short)} <= {*_BETWEEN_WORDS.split(long)}
+    return len(short) >= 3 and (words or long.startswith(short))
 
 
 def known(kind: str, name: str, choices: Collection[str]) -> str:

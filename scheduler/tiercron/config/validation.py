@@ -34,11 +34,25 @@ _MESSAGES = {
 # Settings that people expect, and where those things are.
 _ELSEWHERE = {
     "api_key": "put the key in .env and name its variable in `key_env`, or use `tiercron auth add`",
-    "cron": "did you mean 'schedule'?",
+    **dict.fromkeys(["trigger", "triggers"], "a job starts by `schedule`, `after` or `webhook`"),
     "jobs": "each job is a file of its own: jobs/NAME.yaml",
-    "fallback_model": "did you mean 'fallback_providers'?",
     "max_tokens": "it belongs under `params`",
     "temperature": "it belongs under `params`",
+}
+# What other tools call a setting. It is offered only in a place that has that setting.
+_OTHER_NAMES = {
+    "schedule": "cron time timer at interval every",
+    "timezone": "tz zone",
+    "command": "run cmd script",
+    "after": "needs depends_on",
+    "deliver": "output outputs",
+    "alerts": "notify notifications on_failure",
+    "budget": "max_cost cost",
+    "max_turns": "max_steps max_iterations",
+    "fallback_providers": "fallback_model",
+    "retry": "retries max_retries",
+    "database": "db",
+    "web": "dashboard",
 }
 
 
@@ -50,7 +64,9 @@ def _message(error: ErrorDetails) -> str:
             return f"unknown setting; {_ELSEWHERE[name]}"
         if ":" in name:
             return "unknown setting; put a space after the colon"
-        return "unknown setting" + suggest(name, error["input"].choices)
+        choices = error["input"].choices
+        meant = (it for it in choices if name.lower() in _OTHER_NAMES.get(it, "").split())
+        return "unknown setting" + suggest(next(meant, name), choices)
     if error["input"] is None:
         return "is empty; give it a value or remove it"
     if kind == "value_error" or "ctx" in error:

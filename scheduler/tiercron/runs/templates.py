@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -21,6 +20,7 @@ from tiercron.config.job import (
     Job,
     UrlInput,
 )
+from tiercron.config.problems import closest
 from tiercron.config.safeguards import file_key
 from tiercron.core.errors import Failed
 from tiercron.llm.blocks import labelled
@@ -331,6 +331,6 @@ def _faults(source: str, variables: frozenset[str], job: Job) -> Iterator[str]:
 def _hint(name: str, known: frozenset[str]) -> str:
     if dashed := sorted(k for k in known if k.startswith(f"{name}-")):
         return f'write `inputs["{dashed[0]}"]`'
-    if close := get_close_matches(name, known, n=1):
-        return f"did you mean `{close[0]}`?"
+    if close := closest(name, sorted(known)):
+        return f"did you mean `{close}`?"
     return f"this job has {', '.join(sorted(known)) or 'none'}"

@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
 from tiercron.config.home import Home
-from tiercron.config.problems import suggest
+from tiercron.config.problems import closest, suggest
 from tiercron.core.errors import Failed
 from tiercron.runs.plugins.layout import Plugin, plugins_of
 from tiercron.runs.plugins.process import PluginProcess, Registered
@@ -79,9 +78,9 @@ async def owner(home: Home, command: str, env: Mapping[str, str]) -> Plugin:
     if owners:
         return next(iter(owners))
     names = sorted(name for has in loaded if not isinstance(has, Failed) for name in has.commands)
-    close = get_close_matches(command, names, n=1)
+    close = closest(command, names)
     others = f"there are: {', '.join(names)}" if names else "register it in a file in plugins/"
-    hint = f"did you mean {close[0]}?" if close else others
+    hint = f"did you mean {close}?" if close else others
     raise UnknownCommand(f"no plugin has the command {command}; {hint}{not_loaded(loaded)}")
 
 
