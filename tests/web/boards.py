@@ -141,11 +141,13 @@ FLAGS.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 
 
 @asynccontextmanager
-async def open_browser():
+async def open_browser(loopback_name=None):
     from playwright.async_api import async_playwright
 
+    mapped = f"MAP {loopback_name} 127.0.0.1, " if loopback_name else ""
+    flags = [flag.replace("MAP *", f"{mapped}MAP *") for flag in FLAGS]
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=find_chromium(), args=FLAGS)
+        browser = await playwright.chromium.launch(executable_path=find_chromium(), args=flags)
         try:
             yield browser
         finally:
