@@ -177,8 +177,8 @@ def test_each_item_has_its_conversation_and_all_that_wait_are_shown_whole(home, 
     sim.agent(lambda seen: "Sent." if seen.turn else tool_call("send", what=seen.prompt * 900))
     assert "And 10 more: read `tiercron show 1` first." in here(home, "run", "job")
     text = here(home, "show", 1)
-    assert all(f'item/{n}: send {{"what": "{f"T{n}" * 900}"}}' in text for n in range(1, 31))
-    assert "`tiercron show 1 --step item/1` shows one item's conversation." in text
+    assert all(f'  T{n}: send {{"what": "{f"T{n}" * 900}"}}' in text for n in range(1, 31))
+    assert "`tiercron show 1 --step item/1` shows the conversation about T1." in text
     in_order(here(home, "show", 1, "--step", "item/3"), "| T3\n", "waits for a person")
     assert "Approved: 10 more calls" in here(home, "approve", 1)
     in_order(here(home, "show", 1, "--step", "item/3"), "| T3\n", "Turn 2", "[result]\nSent.")

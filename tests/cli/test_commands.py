@@ -153,7 +153,7 @@ def test_dry_run_shortens_an_image(folder, api):
     folder.settings(providers={"a": {"api": api}})
     folder.job(inputs={"chart": {"image": "a.png"}})
     shown = folder.cli("run", "job", "--dry-run").stdout
-    assert 'iVBORw0KGgoAAAAAAAAAAAAA..."' in shown
+    assert "[image/png, 30,008 bytes]" in shown
     assert len(shown) < 2000
 
 

@@ -70,7 +70,7 @@ def test_a_large_run_is_summed_up(folder):
     triage(folder, 1010, max_items=2000, deliver_each=[{"file": "out/{{ key }}.txt"}])
     assert "delivery to 1,010 files: sent" in folder.cli("run", "job", code=1).stderr
     shown = folder.cli("show", 1).stdout
-    assert len(shown.splitlines()) < 90 and "And 960 more" in shown
+    assert len(shown.splitlines()) < 40 and "And 1,005 more" in shown
     assert len(json.loads(folder.cli("show", 1, "--output").stdout)) == 1010
     run = folder.json("show", 1)
     assert run["omitted"] == {"attempts": 11, "deliveries": 10, "steps": 12, "not_done": 0}

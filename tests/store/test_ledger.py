@@ -13,9 +13,11 @@ from tiercron.store import (
     outbox,
     outputs,
     owners,
+    pauses,
     reports,
     retention,
     run_details,
+    run_search,
     runs,
     slots,
     standing,
@@ -120,7 +122,7 @@ def test_pausing_and_removing_end_queued_runs(db):
     assert ledger(db) == [(60, 2, "skipped"), (60, 1, "queued")]
     assert db.write(slots.end_removed, T + 160)
     assert ledger(db) == [(60, 2, "skipped"), (60, 1, "skipped")]
-    assert db.read(reports.paused_jobs) == {"a"}
+    assert [name in db.read(pauses.read, T + 160) for name in "ab"] == [True, False]
 
 
 def test_a_run_has_one_owner_who_serves_its_label(db):
@@ -197,6 +199,6 @@ def test_retention_keeps_the_last_ok_run_and_unsent_deliveries(db):
     assert db.read(outputs.length_of, db.read(outputs.ok_between, "job", T, T + 4)) == 12
     db.write(outbox.post, [NewMessage("ops", "title", "body", run_id=2)], T)
     assert not db.write(retention.prune, T + 100, "2027-01-01", {})
-    assert [run.id for run in db.read(reports.latest_runs, 10, "job")] == [4, 2]
+    assert [run.id for run in db.read(run_search.find, 10, "job")] == [4, 2]
     assert db.read(reports.last_runs)["job"].id == 4
     assert len(db.read(run_details.read, db.read(runs.get, 2)).messages) == 1

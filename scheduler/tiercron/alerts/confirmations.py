@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.clock import wall
 from tiercron.core.redaction import printable
@@ -17,12 +18,20 @@ def question_title(job: str, what: str = "") -> str:
     return f"job {job} asks to {what}"
 
 
-def questions(settings: Settings, run: Run, calls: Sequence[Confirmation]) -> list[NewMessage]:
+def asked_targets(settings: Settings, job: Job | None) -> Sequence[str]:
+    """A job that alerts nobody still needs its answer, so it asks the home's targets."""
+    own = [name for name in (job and job.alerts.to) or () if name in settings.targets]
+    return list(dict.fromkeys(own)) or settings.alert_targets
+
+
+def questions(
+    settings: Settings, job: Job | None, run: Run, calls: Sequence[Confirmation]
+) -> list[NewMessage]:
     if not calls:
         return []
     what = f"call {calls[0].tool}" if len(calls) == 1 else f"make {len(calls):,} tool calls"
     title, messages = question_title(run.job, what), []
-    for name in settings.alert_targets:
+    for name in asked_targets(settings, job):
         trusted = settings.targets[name].trusted
         lines = [
             f"Agree with `tiercron approve {run.id}`, or refuse with `tiercron deny {run.id}`.",

@@ -1,7 +1,7 @@
 """The words of alerts, reminders and recovery notices. Pure."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
 
 from tiercron.alerts.subjects import Kind, split
@@ -31,24 +31,34 @@ _NAMES = {
     Kind.TARGET: "delivery to {}",
 }
 
+JobsShown = Callable[[Incident], Mapping[str, str]]
+"""Those of an incident's jobs that the reader is told about."""
 
-def alert(incidents: Sequence[Incident], zone: tzinfo) -> tuple[str, str]:
+
+def alert(
+    incidents: Sequence[Incident], zone: tzinfo, jobs: JobsShown = jobs_of
+) -> tuple[str, str]:
     shown = in_brief(incidents)
-    parts = [_join(f"{i.title}.", i.body, affected(i)) for i in shown[:_MOST]]
+    parts = [_join(f"{i.title}.", i.body, affected(i, jobs)) for i in shown[:_MOST]]
     return _message(shown[0].title, parts, len(shown))
 
 
-def reminder(incidents: Sequence[Incident], zone: tzinfo) -> tuple[str, str]:
+def reminder(
+    incidents: Sequence[Incident], zone: tzinfo, jobs: JobsShown = jobs_of
+) -> tuple[str, str]:
     shown = in_brief(incidents)
     parts = [
-        _join(f"{i.title}, since {wall(i.opened_at, zone)}.", i.body, affected(i))
+        _join(f"{i.title}, since {wall(i.opened_at, zone)}.", i.body, affected(i, jobs))
         for i in shown[:_MOST]
     ]
     return _message(f"reminder: {shown[0].title}", parts, len(shown))
 
 
 def recovery(
-    incidents: Sequence[Incident], zone: tzinfo, set_aside: Mapping[str, int] = {}
+    incidents: Sequence[Incident],
+    zone: tzinfo,
+    jobs: JobsShown = jobs_of,
+    set_aside: Mapping[str, int] = {},
 ) -> tuple[str, str]:
     """`set_aside` counts, by an incident's subject, the items that its job no longer tries."""
     shown = in_brief(incidents)
@@ -60,15 +70,15 @@ def recovery(
         if count := set_aside.get(incident.subject):
             some = "1 item is" if count == 1 else f"{count:,} items are"
             when += f" But {some} set aside: see `tiercron items {split(incident.subject)[1]}`."
-        parts.append(_join(f"Over: {incident.title}.", when, affected(incident)))
+        parts.append(_join(f"Over: {incident.title}.", when, affected(incident, jobs)))
     kind, name = split(shown[0].subject)
     return _message(f"{_NAMES[kind].format(name)} recovered", parts, len(shown))
 
 
-def affected(incident: Incident) -> str:
+def affected(incident: Incident, shown: JobsShown = jobs_of) -> str:
     """The incident's jobs, a line for each thing that became of them."""
     by_fate: dict[str, list[str]] = defaultdict(list)
-    for job, fate in jobs_of(incident).items():
+    for job, fate in shown(incident).items():
         by_fate[fate].append(job)
     lines = [
         f"- {', '.join(jobs[:_MOST])}{_more(len(jobs) - _MOST)}" + (f": {fate}" if fate else "")

@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import inf
 
 from sqlalchemy import Connection
 
 from tiercron.alerts import notices
+from tiercron.alerts.audience import Audience
 from tiercron.alerts.runs import update_fates
 from tiercron.alerts.schedule import schedule_alerts
 from tiercron.alerts.subjects import Kind, split
@@ -29,6 +31,8 @@ class IncidentTracker:
         self._unresolved: dict[str, set[str]] = {}
         """The open incidents that are not healed, with their jobs."""
         self._fresh: dict[str, set[str]] = {}
+        self._untold_since = inf
+        """Since when a target has been owed an alert that others have had."""
         self.next_at = inf
         self.reported = False
 
@@ -72,14 +76,17 @@ class IncidentTracker:
     async def refresh(self) -> None:
         fresh: dict[str, set[str]] = {}
         self._fresh = fresh
-        self._open = await self._runtime.store.write(incidents.open_incidents)
+        settings = self._runtime.home.settings
+        self._open, untold = await self._runtime.store.write(_look, settings)
         self._unresolved = {
             incident.subject: set(incidents.jobs_of(incident))
             for incident in self._open
             if incident.healed_at is None
         } | fresh
-        rules = self._runtime.home.settings.alerts
-        self.next_at = schedule_alerts(self._open, rules, self._runtime.clock(), wait=True).next_at
+        rules, now = settings.alerts, self._runtime.clock()
+        self._untold_since = min(self._untold_since, now) if untold else inf
+        due = schedule_alerts(self._open, rules, now, wait=True)
+        self.next_at = min(due.next_at, self._untold_since + rules.group_wait)
 
     async def announce(self, *, wait: bool = True) -> None:
         runtime = self._runtime
@@ -99,27 +106,62 @@ def _set_aside(conn: Connection, over: Iterable[Incident]) -> dict[str, int]:
     }
 
 
+def _look(conn: Connection, settings: Settings) -> tuple[list[Incident], bool]:
+    if not (found := incidents.open_incidents(conn)):
+        return [], False
+    return found, bool(_owed(found, Audience(settings, incidents.chosen_targets(conn))))
+
+
+def _owed(found: Iterable[Incident], audience: Audience) -> list[Incident]:
+    """Those that were told, and have since come to concern more targets."""
+    return [i for i in found if i.told_at is not None and not i.removed and audience.untold(i)]
+
+
 def _announce(conn: Connection, settings: Settings, now: float, wait: bool) -> list[str]:
     update_fates(conn)
-    due = schedule_alerts(incidents.open_incidents(conn), settings.alerts, now, wait=wait)
+    found = incidents.open_incidents(conn)
+    due = schedule_alerts(found, settings.alerts, now, wait=wait)
+    audience = Audience(settings, incidents.chosen_targets(conn))
+    new = [*due.new, *_owed(found, audience)]
     incidents.forget(conn, due.unneeded)
     incidents.mark(conn, due.new, told_at=now)
+    for incident in new:
+        incidents.mark_told(conn, incident, {*audience.told(incident), *audience.of(incident)})
     incidents.mark_reminded(conn, due.lasting, now)
     incidents.mark(conn, due.over, closed_at=now)
-    titles = []
-    for group, words in (
-        (due.over, partial(notices.recovery, set_aside=_set_aside(conn, due.over))),
-        (due.new, notices.alert),
-        (due.lasting, notices.reminder),
+
+    def reminded(incident: Incident) -> list[str]:
+        return [name for name in audience.of(incident) if name in audience.told(incident)]
+
+    ended, titles = {incident.id for incident in due.over}, []
+    recovery = partial(notices.recovery, set_aside=_set_aside(conn, due.over))
+    for group, words, targets_of in (
+        (due.over, recovery, audience.of_recovery),
+        ([i for i in new if i.id not in ended], notices.alert, audience.untold),
+        (due.lasting, notices.reminder, reminded),
     ):
         if group:
-            title, body = words(group, settings.timezone)
-            titles.append(title)
-            # A target that is down need not hear of it afterwards, if another can now.
-            subjects = {incident.subject for incident in group}
-            to = [name for name in settings.alert_targets if subjects != {Kind.TARGET.of(name)}]
+            titles.append(words(group, settings.timezone)[0])
             messages = [
-                outbox.NewMessage(name, title, body) for name in to or settings.alert_targets
+                outbox.NewMessage(
+                    name, *words(its, settings.timezone, partial(audience.jobs_for, name))
+                )
+                for name, its in _by_target(group, targets_of).items()
             ]
             outbox.post(conn, messages, now)
     return titles
+
+
+def _by_target(
+    group: Sequence[Incident], targets_of: Callable[[Incident], list[str]]
+) -> dict[str, list[Incident]]:
+    found = defaultdict(list)
+    for incident in group:
+        for name in targets_of(incident):
+            found[name].append(incident)
+    # A target that is down need not hear of it afterwards, if another can now.
+    return {
+        name: its
+        for name, its in found.items()
+        if any(it.subject != Kind.TARGET.of(name) or targets_of(it) == [name] for it in its)
+    }

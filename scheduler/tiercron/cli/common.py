@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tiercron.config.home import Home
 
 _PROGRESS_EVERY = 3
+_MOST_NAMED = 10
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -91,6 +92,11 @@ def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None
 
 def tally(**counts: int) -> str:
     return ", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items())
+
+
+def listed_names(names: Collection[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(sorted(names)[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

@@ -241,7 +241,7 @@ def _show_disagreements(candidate: _Json) -> None:
     say()
     say(f"Where {candidate['model']} differs:")
     for each in found[:_MOST_SHOWN]:
-        item = f", item {each['item']}" if each["item"] else ""
+        item = f", item {each['key'] or each['item']}" if each["item"] else ""
         say(f"  run {each['run']}{item}" + (" (sensitive)" if each["sensitive"] else ""))
         for label, name in ("own", "reference"), ("other", "answer"), ("failed", "failure"):
             if each[name] is not None:

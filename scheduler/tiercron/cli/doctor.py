@@ -17,7 +17,7 @@ from tiercron.cli.common import (
 )
 from tiercron.cli.tables import Cell
 from tiercron.cli.work import with_engine
-from tiercron.config.catalog import Watcher
+from tiercron.config.catalog import Catalog, Watcher
 from tiercron.config.home import Home
 from tiercron.core.outcomes import Outcome
 from tiercron.daemon.lock import running_daemons
@@ -58,7 +58,7 @@ def doctor(test_alert: bool, as_json: bool) -> None:
     warnings = _keys_the_daemon_lacks(home, findings)
     if not findings:
         warnings.append("There is no model to try; set `model` in tiercron.yaml.")
-    sent = _send_test_alert(home) if test_alert else {}
+    sent = _send_test_alert(catalog) if test_alert else {}
     if test_alert and not sent:
         warnings.append("There is no alert target; add one under `targets` in tiercron.yaml.")
     if as_json:
@@ -129,10 +129,12 @@ def _keys_the_daemon_lacks(home: Home, findings: list[ProbeResult]) -> list[str]
     ]
 
 
-def _send_test_alert(home: Home) -> dict[str, str]:
+def _send_test_alert(catalog: Catalog) -> dict[str, str]:
+    home = catalog.home
+    of_jobs = (name for job in catalog.jobs.values() for name in job.alerts.to or ())
     results, alert = {}, Content("tiercron: test alert", "Alerts reach you.")
     with progress("Sending a test alert"):
-        for name in home.settings.alert_targets:
+        for name in dict.fromkeys((*home.settings.alert_targets, *of_jobs)):
             try:
                 notify(home.settings.targets[name], alert, home.env)
                 results[name] = "sent"

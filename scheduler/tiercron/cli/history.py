@@ -15,9 +15,13 @@ from tiercron.cli.common import (
     print_table,
     say,
 )
+from tiercron.cli.times import near
 from tiercron.config.home import Home
+from tiercron.config.problems import known
 from tiercron.core.clock import iso, wall
-from tiercron.store import incidents, outbox, reports, spending
+from tiercron.core.errors import UsageError
+from tiercron.core.outcomes import Status
+from tiercron.store import incidents, outbox, reports, run_search, spending
 from tiercron.store.database import Database
 from tiercron.store.run_details import requests_of
 from tiercron.store.wording import (
@@ -38,20 +42,35 @@ _limit_option = click.option(
 
 @click.command()
 @click.option("--job", help="Only this job's.")
+@click.option(
+    "--status",
+    "statuses",
+    metavar="STATUS",
+    multiple=True,
+    help=f"Repeat it, or write failed,missed. One of: {', '.join(Status)}.",
+)
+@click.option("--since", metavar="TIME", help="Only slots from then on: 2d, 18:00 or 2027-06-01.")
 @_limit_option
 @json_option
-def runs(job: str | None, limit: int, as_json: bool) -> None:
+def runs(
+    job: str | None, statuses: tuple[str, ...], since: str | None, limit: int, as_json: bool
+) -> None:
     """List runs, newest first."""
     home = current_home()
-    zone = home.settings.timezone
+    zone, wanted = home.settings.timezone, _statuses(statuses)
     with Database.of(home) as database:
         job = job and known_job(home, database, job)
-        found = database.read(reports.latest_runs, limit, job or None, outputs=as_json)
+        start = None if since is None else near("--since", since, zone, database.now(), ahead=False)
+        only = job or None, wanted, start
+        found = database.read(run_search.find, limit + 1, *only, outputs=as_json)
+        found, cut = found[:limit], len(found) > limit
         made = {run.id: database.read(requests_of, run.id) for run in found if as_json}
     if as_json:
         print_json(
             [records.run_json(run, made[run.id].listed, zone, made[run.id].usage) for run in found]
         )
+    elif not found and (wanted or since):
+        say("No run matches.")
     elif not found:
         say("No runs yet. `tiercron run JOB` runs one now; `tiercron serve` runs them on schedule.")
     else:
@@ -69,11 +88,21 @@ def runs(job: str | None, limit: int, as_json: bool) -> None:
                 for run in found
             ),
         )
+    if cut and (wanted or since):
+        say(f"More runs match than these {limit:,}: `--limit` lists more.", err=True)
+
+
+def _statuses(options: tuple[str, ...]) -> list[Status]:
+    names = (name for option in options for name in option.replace(",", " ").split() or [""])
+    try:
+        return [Status(known("status", name, [it.value for it in Status])) for name in names]
+    except ValueError as error:
+        raise UsageError(f"--status: {error}") from None
 
 
 def known_job(home: Home, database: Database, typed: str) -> str:
     """A job's runs outlive its file."""
-    if typed.isprintable() and database.read(reports.latest_runs, 1, typed):
+    if typed.isprintable() and database.read(run_search.find, 1, typed):
         return typed
     from tiercron.config.catalog import job_name
 

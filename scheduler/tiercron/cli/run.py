@@ -2,11 +2,9 @@
 
 import difflib
 import json
-import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +21,8 @@ from tiercron.cli.common import (
     run_argument,
     say,
 )
+from tiercron.cli.show import print_message, print_section
+from tiercron.cli.times import instant
 from tiercron.cli.transcript_view import print_awaiting
 from tiercron.cli.work import with_engine
 from tiercron.config.catalog import load_job
@@ -31,6 +31,7 @@ from tiercron.config.job import Job
 from tiercron.config.problems import known
 from tiercron.core.clock import wall
 from tiercron.core.errors import UsageError
+from tiercron.core.messages import Request
 from tiercron.core.outcomes import WITH_OUTPUT, Status, Tier
 from tiercron.daemon.lock import running_daemons
 from tiercron.engine.assembly import Engine
@@ -46,7 +47,6 @@ _Given = Mapping[str, Path | str]
 
 _EXIT_CODES = {Status.OK: 0, Status.SKIPPED: 0, Status.BLOCKED: 3}
 _MOST_AWAITING = 20
-_IMAGE_DATA = re.compile(r'((?:"data:image/\w+;base64,|"data": ")[\w+/]{24})[\w+/=]+')
 _wait_option = click.option(
     "--wait",
     type=DURATION,
@@ -192,15 +192,8 @@ def backfill(name: str, first: str, last: str, wait: float | None, as_json: bool
 
 def _instant(option: str, text: str, home: Home, job: Job, *, end: bool = False) -> float:
     """A time without an offset is in the job's zone. With `end`, a date means its last second."""
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-        if end and len(text.strip()) <= len("2027-06-01"):
-            moment += timedelta(days=1, seconds=-1)
-        zone = moment.tzinfo or job.timezone or home.settings.timezone
-        if (instant := moment.replace(tzinfo=zone).timestamp()) > 0 and moment.year < 9999:
-            return instant
-    except (ValueError, OverflowError):
-        pass
+    if found := instant(text, job.timezone or home.settings.timezone, end=end):
+        return found
     raise UsageError(f"{option}: {text!r} is not a time; write 2027-06-01 or 2027-06-01T03:00")
 
 
@@ -287,6 +280,16 @@ def _saving(mode: str, usd: float | None, why_live: str | None) -> str:
     )
 
 
+def _print_request(request: Request) -> None:
+    for message in request.messages:
+        print_message(message)
+    if request.json and request.json.schema:
+        print_section("json_schema", json.dumps(request.json.schema, ensure_ascii=False))
+    if request.params:
+        print_section("params", json.dumps(dict(request.params), ensure_ascii=False))
+    say()
+
+
 def _dry_run(
     home: Home,
     job: Job,
@@ -313,13 +316,13 @@ def _dry_run(
     plan = with_engine(home, "Reading the inputs", work)
     chain, usage = [str(hop) for hop in plan.chain], plan.usage
     if as_json:
-        fields = {name: getattr(plan, name) for name in plan.__slots__}
+        fields = {name: getattr(plan, name) for name in plan.__slots__ if name != "asked"}
         print_json({"job": job.name, **fields, "chain": chain, "usage": records.usage_json(usage)})
         return
-    say(_IMAGE_DATA.sub(r"\1...", json.dumps(plan.request, indent=2, ensure_ascii=False)))
+    _print_request(plan.asked)
     first = " for the first turn" + " of each item" * bool(plan.items) if plan.tools else ""
     facts = {
-        "items": plan.items and f"{plan.items:,}; the request above is for one of them",
+        "items": plan.items and f"{plan.items:,}; the request above is for {plan.item}",
         "chain": " -> ".join(chain),
         "tier": plan.tier,
         "why": plan.reason,

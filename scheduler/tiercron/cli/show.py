@@ -3,6 +3,7 @@
 import json
 import re
 from base64 import b64encode
+from dataclasses import replace
 from datetime import tzinfo
 from typing import Any
 
@@ -10,11 +11,13 @@ import click
 
 from tiercron.cli import records
 from tiercron.cli.common import current_home, json_option, print_json, run_argument, say
+from tiercron.cli.item_names import read_names
+from tiercron.cli.run_view import example_step, print_run
 from tiercron.cli.transcript_view import print_transcript, transcript_json
 from tiercron.config.problems import suggest
 from tiercron.core.errors import Failed, UsageError
 from tiercron.core.message_forms import describe, message_from_json
-from tiercron.core.messages import Image
+from tiercron.core.messages import Image, Message
 from tiercron.core.outcomes import ITEM_STEPS, OUTPUT, TURNS, StepKind
 from tiercron.store import run_details, runs, steps, transcript
 from tiercron.store.blobs import Document
@@ -81,7 +84,8 @@ def _show_run(database: Database, record: RunDetails, as_json: bool, zone: tzinf
         told = {"transcript": transcript_json(talk, zone)} if talk else {}
         print_json(records.whole_run_json(record, zone) | told)
     else:
-        records.print_run(record, zone, talk)
+        names = database.read(read_names, record, [example_step(record)])
+        print_run(replace(record, item_names={**record.item_names, **names}), zone, talk)
 
 
 def _show_steps(
@@ -110,7 +114,8 @@ def _show_steps(
         print_json(each[0] if len(each) == 1 else each)
         return
     for step, asked, result in found:
-        say(f"Step {step.key} of run {run_id}: {step.kind}, {step.status}", "cyan")
+        about = _about(database, record, step.key)
+        say(f"Step {step.key} of run {run_id}{about}: {step.kind}, {step.status}", "cyan")
         _print(asked, "text")
         if not request or "tools" in result:  # An agent's opening is what its model was asked.
             _print(result, "stdout" if "command" in asked and "error" not in result else "result")
@@ -127,10 +132,15 @@ def _show_item(
         told = {"request": {}, "result": _plain(result), "transcript": transcript_json(talk, zone)}
         print_json(about | told)
         return
-    say(f"Step {key} of run {run_id}: {step.status if step else 'not finished'}\n", "cyan")
+    status = step.status if step else "not finished"
+    say(f"Step {key} of run {run_id}{_about(database, record, key)}: {status}\n", "cyan")
     print_transcript(talk, record, zone, result.get("text"))
     shown = {name: result[name] for name in ("error", "troubles", "text") if result.get(name)}
     _print(shown, "result")
+
+
+def _about(database: Database, record: RunDetails, key: str) -> str:
+    return "".join(f", for {name}" for name in database.read(read_names, record, [key]).values())
 
 
 def _whole(database: Database, step: Step, *, with_turns: bool) -> tuple[Document, Document]:
@@ -182,22 +192,28 @@ def _print(document: Document, text_is: str) -> None:
     for name, value in document.items():
         if name in ("messages", "message"):
             for message in map(message_from_json, value if name == "messages" else [value]):
-                _section(message.role, "\n\n".join(map(describe, message.parts)))
+                print_message(message)
         elif name == "tools":
             for tool, description, schema in json.loads(value):
-                _section(f"tool {tool}", f"{description}\n{json.dumps(schema, ensure_ascii=False)}")
+                print_section(
+                    f"tool {tool}", f"{description}\n{json.dumps(schema, ensure_ascii=False)}"
+                )
         elif name == "images":
-            _section(name, "\n".join(describe(Image(*image)) for image in value))
+            print_section(name, "\n".join(describe(Image(*image)) for image in value))
         elif name == "items":
-            _section(name, value.decode(errors="replace"))
+            print_section(name, value.decode(errors="replace"))
         elif isinstance(value, bytes):
-            _section(name, f"{len(value):,} bytes")
+            print_section(name, f"{len(value):,} bytes")
         elif (value or name == "text") and name not in _INTERNAL:
             shown = "\n".join(map(str, value)) if isinstance(value, list) else str(value)
-            _section(text_is if name == "text" else name, shown)
+            print_section(text_is if name == "text" else name, shown)
 
 
-def _section(name: str, text: str) -> None:
+def print_message(message: Message) -> None:
+    print_section(message.role, "\n\n".join(map(describe, message.parts)))
+
+
+def print_section(name: str, text: str) -> None:
     say(f"\n[{name}]", "cyan")
     say(text.rstrip("\n"))
 

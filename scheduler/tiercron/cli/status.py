@@ -1,12 +1,14 @@
 """How things stand: `status` and `jobs`."""
 
 import sys
+from collections.abc import Sequence
+from math import inf
 
 import click
 
 from tiercron.alerts.notices import in_brief
 from tiercron.cli import records
-from tiercron.cli.common import home_root, json_option, print_json, print_table, say
+from tiercron.cli.common import home_root, json_option, listed_names, print_json, print_table, say
 from tiercron.config.catalog import Watcher
 from tiercron.config.job import Job
 from tiercron.core.clock import iso, span, system_clock, wall
@@ -15,8 +17,9 @@ from tiercron.failover.overview import overview
 from tiercron.health.timetables import slot_after
 from tiercron.health.verdict import UNLISTED, State, Topic
 from tiercron.routing.plan import plan_route
-from tiercron.store import batches, keys, reports
+from tiercron.store import batches, keys, pauses, reports
 from tiercron.store.database import Database
+from tiercron.store.pauses import Pauses
 from tiercron.store.wording import batch_state, destination, short_time
 
 _MOST_LINES = 10
@@ -41,12 +44,12 @@ def status(as_json: bool) -> None:
         health = database.read(read_health, catalog, daemons, now)
         pools = overview(home, database.read(keys.pool_state), now)
         out = database.read(batches.unfinished)
-    found, unsent, paused = health.incidents, health.unsent, set(health.paused)
+    found, unsent, paused, held = health.incidents, health.unsent, health.paused, health.pauses
     cooling = [(key, model, c) for key in pools for model, c in key.cooldowns]
     slots = (
-        (slot_after(job.schedule, job.timezone or zone, now), job.name)
+        (slot_after(job.schedule, job.timezone or zone, after), job.name)
         for job in catalog.jobs.values()
-        if job.schedule and job.enabled and job.name not in paused
+        if job.schedule and job.enabled and (after := held.runs_after(job.name))
     )
     upcoming = min(((at, name) for at, name in slots if at), default=None)
     if as_json:
@@ -66,7 +69,9 @@ def status(as_json: bool) -> None:
                     for d in daemons
                 ],
                 "jobs": len(catalog.jobs),
-                "paused": sorted(paused),
+                "paused": paused,
+                "paused_until": {name: iso(held.until(name), zone) for name in paused},
+                "paused_all": held.holds(held.home),
                 "broken": dict(catalog.broken),
                 "last_24h": health.counts,
                 "next": upcoming and {"job": upcoming[1], "slot": iso(upcoming[0], zone)},
@@ -95,6 +100,8 @@ def status(as_json: bool) -> None:
         line("daemon", f"{'running' if alive else 'stuck'} ({about})", "green" if alive else "red")
     soon = f"; next is {upcoming[1]}, {wall(upcoming[0], zone)}" if upcoming else ""
     line("jobs", f"{len(catalog.jobs)}" + (f", {len(paused)} paused" if paused else "") + soon)
+    for whom, until in _by_end(paused, held)[:_MOST_LINES]:
+        line("paused", f"{whom}, until {wall(until, zone) if until else 'resumed'}", "yellow")
     line("last 24h", health.in_words())
     listed = [c for c in health.concerns if c.topic not in _UNLISTED]
     for it in listed[:_MOST_LINES]:
@@ -122,6 +129,19 @@ def status(as_json: bool) -> None:
     sys.exit(0 if health.alive else 1)
 
 
+def _by_end(paused: Sequence[str], held: Pauses) -> list[tuple[str, float | None]]:
+    """Who is paused, for each time at which pauses end."""
+    names: dict[float | None, list[str]] = {}
+    if held.holds(held.home):
+        end = held.home.end if held.home.end < inf else None
+        but = f" but {listed_names(held.exempt)}" if held.exempt else ""
+        names[end] = [f"all jobs{but}"]
+        paused = [name for name in paused if held.until(name) != end]
+    for name in paused:
+        names.setdefault(held.until(name), []).append(name)
+    return [(listed_names(its), until) for until, its in names.items()]
+
+
 @click.command()
 @json_option
 def jobs(as_json: bool) -> None:
@@ -129,7 +149,7 @@ def jobs(as_json: bool) -> None:
     catalog, now = Watcher(home_root()).catalog, system_clock()
     home, zone = catalog.home, catalog.home.settings.timezone
     with Database.of(home) as database:
-        last, paused = database.read(reports.last_runs), database.read(reports.paused_jobs)
+        last, paused = database.read(reports.last_runs), database.read(pauses.read, now)
 
     def route(job: Job) -> tuple[str | None, str | None]:
         if job.prompt is None:
@@ -138,7 +158,7 @@ def jobs(as_json: bool) -> None:
         return plan.tier, str(plan.model) if plan.model else None
 
     def next_slot(job: Job) -> float | None:
-        return None if job.name in paused else job.next_slot(now, zone)
+        return paused.next_slot(job, zone)
 
     listed = [(job, *route(job), last.get(job.name)) for job in catalog.jobs.values()]
     if as_json:
@@ -147,6 +167,7 @@ def jobs(as_json: bool) -> None:
                 {"name": job.name, "schedule": job.schedule and str(job.schedule)}
                 | {"timezone": str(job.timezone or zone), "tier": tier, "model": model}
                 | {"enabled": job.enabled, "paused": job.name in paused}
+                | {"paused_until": iso(paused.until(job.name), zone)}
                 | {"next": iso(next_slot(job), job.timezone or zone)}
                 | {
                     "last": run
@@ -166,9 +187,9 @@ def jobs(as_json: bool) -> None:
                     job.started_by + (f" ({job.timezone})" if job.timezone else ""),
                     "a command" if job.command else job.plugin or f"{model or 'no model'} ({tier})",
                     records.status_cell(run) if run else "",
-                    "paused"
-                    if job.name in paused
-                    else short_time(next_slot(job), zone) or ("" if job.enabled else "off"),
+                    paused.in_words(job.name, zone)
+                    or short_time(next_slot(job), zone)
+                    or ("" if job.enabled else "off"),
                 )
                 for job, tier, model, run in listed
             ),

@@ -12,6 +12,7 @@ from datetime import tzinfo
 from typing import Any
 
 from tiercron.cli.common import say
+from tiercron.cli.item_names import item_of
 from tiercron.core.clock import iso, span, system_clock, wall
 from tiercron.core.outcomes import CallOutcome, Outcome, StepStatus
 from tiercron.core.redaction import printable
@@ -72,7 +73,8 @@ def print_awaiting(
     these = "This call waits" if len(calls) == 1 else f"These {len(calls):,} calls wait"
     say(f"{these} for a person:", "yellow", err=err)
     for call in calls[:most]:
-        item = call.key.partition("/turn/")[0] + ": " if call.key.startswith("item/") else ""
+        item = item_of(call.key)
+        item = item and f"{one_line(record.item_names.get(item, item))}: "
         say(f"  {item}{call.tool} {one_line(call.arguments)}", err=err)
         if call.why:
             say(f"    A hook asks about it: {one_line(call.why)}", err=err)

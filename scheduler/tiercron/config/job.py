@@ -31,6 +31,7 @@ from tiercron.config.fields import (
     Model,
     ModelName,
     NeededBy,
+    TargetName,
     Text,
     TierName,
     Timeout,
@@ -136,6 +137,11 @@ class Webhook(Model):
     token: Text | None = Field(default=None, repr=False)
     secret: Text | None = Field(default=None, repr=False)
     """For GitHub's signature."""
+
+
+class JobAlerts(Model):
+    to: Many[TargetName] | None = None
+    """None means the home's."""
 
 
 class FileDelivery(Model):
@@ -287,6 +293,7 @@ class Job(Model):
     deliver: _Deliveries = ()
     deliver_each: _Deliveries = ()
     deliver_if: Text | None = None
+    alerts: JobAlerts = JobAlerts()
     approve: Text | None = None
     title: Text | None = None
     timeout: Timeout = 600

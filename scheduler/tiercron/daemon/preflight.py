@@ -11,7 +11,7 @@ from tiercron.engine.assembly import Engine
 from tiercron.failover.incident_texts import in_words, preflight_subject
 from tiercron.llm.probes import ProbeResult, examine
 from tiercron.routing.plan import plan_route
-from tiercron.store import reports
+from tiercron.store import pauses
 from tiercron.store.incidents import IncidentEvent
 
 _AHEAD = 86400
@@ -20,11 +20,11 @@ _FINE = (Outcome.OK, Outcome.RATE_LIMIT)
 
 async def preflight(engine: Engine, catalog: Catalog) -> None:
     runtime, now = engine.runtime, engine.runtime.clock()
-    paused = await runtime.store.read(reports.paused_jobs)
+    paused = await runtime.store.read(pauses.read, now)
     keyed = engine.gateway.keyed_providers()
     needs: dict[Hop, list[str]] = {}
     for job in catalog.jobs.values():
-        slot = None if job.name in paused else job.next_slot(now, runtime.home.settings.timezone)
+        slot = paused.next_slot(job, runtime.home.settings.timezone)
         if slot and slot <= now + _AHEAD and job.runs_on in (None, *runtime.labels):
             for hop in plan_route(runtime.home.settings, job).models_needed(keyed):
                 needs.setdefault(hop, []).append(job.name)

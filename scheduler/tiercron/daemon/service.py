@@ -22,7 +22,7 @@ from tiercron.daemon.timer import Timer
 from tiercron.daemon.timetable import Timetable
 from tiercron.engine.assembly import Engine, World, open_engine
 from tiercron.runs.prepared import version_of
-from tiercron.store import followers, slots
+from tiercron.store import followers, incidents, slots
 from tiercron.store.database import StateLost
 from tiercron.store.owners import PollState
 from tiercron.store.tables import Run
@@ -134,6 +134,7 @@ class Daemon:
         engine, began = self.engine, self.engine.runtime.clock()
         await engine.guard(catalog.safeguards)
         await engine.runtime.store.write(followers.note, await asyncio.to_thread(followed, catalog))
+        await engine.runtime.store.write(incidents.note_targets, catalog.jobs.values())
         self.catalog = self.dispatcher.catalog = catalog
         if old and old.home is not catalog.home:
             engine.adopt(catalog.home)

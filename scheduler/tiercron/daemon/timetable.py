@@ -121,9 +121,9 @@ class Timetable:
         def since(when: _When, after: float) -> Slots:
             return when[0].between(after, now, when[1], _MOST_CAUGHT_UP + 1)
 
-        # This repeats if another host had recorded only some of them.
+        # This repeats if another host had recorded only some of them, or a pause has ended.
         while dues := [
-            _due(job, after, due, now)
+            _due(job, when[1], after, due, now)
             for when in fired
             for job in self._jobs[when]
             if (due := since(when, after := self._accounted[job.name])).count
@@ -161,7 +161,7 @@ def _count(due: Due) -> int:
     return due.missed.count if due.missed else 0
 
 
-def _due(job: Job, after: float, slots: Slots, now: float) -> Due:
+def _due(job: Job, zone: ZoneInfo, after: float, slots: Slots, now: float) -> Due:
     """Which due slots run, by `catch_up`, and which are missed.
 
     `slots` are those since `after`, with one more of the newest than can be caught up.
@@ -179,7 +179,7 @@ def _due(job: Job, after: float, slots: Slots, now: float) -> Due:
         missed = Slots(count, slots.first, (slots.newest[-len(chosen) - 1],))
     starts = [(slot, slot + _jitter(job, slot)) for slot in chosen]
     why = f"tiercron was not running it when it was due, and `catch_up: {job.catch_up}` leaves it"
-    return Due(job, after, slots.newest[-1], missed, why, starts)
+    return Due(job, after, slots.newest[-1], missed, why, starts, zone)
 
 
 def _jitter(job: Job, slot: float) -> float:

@@ -26,7 +26,7 @@ from tiercron.core.outcomes import Outcome, Status, Trigger
 from tiercron.drill.simulator import Notification, Received, Response, Simulator
 from tiercron.drill.simulator import conversation as said
 from tiercron.failover.overview import KeyView, overview
-from tiercron.store import incidents, keys, outbox, reports, runs, transcript
+from tiercron.store import incidents, keys, outbox, reports, run_search, runs, transcript
 from tiercron.store.database import Database
 from tiercron.store.tables import Attempt, Run
 from tiercron.store.transcript import Turn
@@ -216,7 +216,7 @@ class _Stage:
 
     def _finished(self) -> list[Played]:
         """Oldest first."""
-        found = reversed(self.database.read(reports.latest_runs, 10_000, outputs=True))
+        found = reversed(self.database.read(run_search.find, 10_000, outputs=True))
         ended = [run for run in found if run.finished_at]
         for run in ended:
             _expect(run.status == Status.OK, f"a run of {run.job} is {run.status}: {run.reason}")

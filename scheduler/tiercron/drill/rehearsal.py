@@ -29,7 +29,7 @@ from tiercron.drill.simulator.instances import requested_json
 from tiercron.drill.stubs import StubJob
 from tiercron.engine.assembly import Engine, World, open_engine
 from tiercron.runs.runner import Runner
-from tiercron.store import confirmations, keys, manual_runs, reports
+from tiercron.store import confirmations, keys, manual_runs, reports, run_search
 from tiercron.store.database import Database
 from tiercron.store.tables import Attempt, Run
 
@@ -104,7 +104,7 @@ class Rehearsal:
                         database.write(keys.add, key)
                 jobs = {name: stubs.with_tools(job, home.root) for name, job in jobs.items()}
                 alerts = asyncio.run(_play(home, jobs, failures))
-                ended = sorted(database.read(reports.latest_runs, len(jobs)), key=lambda r: r.job)
+                ended = sorted(database.read(run_search.find, len(jobs)), key=lambda r: r.job)
                 made = database.read(reports.attempts_of, [run.id for run in ended])
         # The clock stood still, so only their ids put the attempts in order.
         attempts = {run.job: sorted(made[run.id], key=lambda a: a.id) for run in ended}

@@ -99,7 +99,7 @@ def stub_home(home: Home, scratch: Path, keyless: Collection[str]) -> Home:
     changes = {
         "providers": providers,
         "mcp_servers": {},
-        "targets": {name: Target(url=name) for name in to},
+        "targets": {name: Target(url=name) for name in (*to, *settings.targets)},
         "alerts": settings.alerts.model_copy(update={"to": to}),
         # A drill's failures last, so waiting would change nothing but how long it takes.
         "retry": settings.retry.model_copy(update={"backoff": 0, "patience": 0}),

@@ -17,7 +17,8 @@ from tiercron.core.outcomes import Status
 from tiercron.health.history import DAY, read_history
 from tiercron.health.timetables import slot_after
 from tiercron.health.verdict import RANK, Concern, State, Topic, Verdict, counted, judge
-from tiercron.store import confirmations, incidents, outbox, standing, wording
+from tiercron.store import confirmations, incidents, outbox, pauses, standing, wording
+from tiercron.store.pauses import Pauses
 from tiercron.store.slots import schedule_id
 from tiercron.store.tables import Incident, JobState, OutboxMessage, Owner, Run
 
@@ -40,6 +41,7 @@ class Health:
     alive: bool
     """Some daemon is renewing its lease."""
     paused: list[str]
+    pauses: Pauses
     incidents: list[Incident]
     """The open ones, recovering or not."""
     unsent: list[OutboxMessage]
@@ -83,7 +85,8 @@ def read_health(
     history = read_history(conn, jobs, judged, zone, now)
     unsent, found = outbox.unsent(conn), incidents.open_incidents(conn)
 
-    paused = {state.name for state in states if state.paused}
+    held = pauses.read(conn, now)
+    paused = {name for name in catalog.names if name in held}
     active = {name: job for name, job in jobs.items() if job.enabled and name not in paused}
     asked = {run.id for run, _ in asking}
     others = (r for r in unfinished if r.job in judged and not r.trial and r.id not in asked)
@@ -98,10 +101,7 @@ def read_health(
         *_of_unsent(unsent, zone, now),
         *_of_outputs(conn, judged, now),
         *_of_incidents(found, judged),
-        *(
-            Concern(Topic.PAUSED, "paused", f"`tiercron resume {quote(name)}` resumes it.", name)
-            for name in paused & judged
-        ),
+        *(_of_pause(name, held, zone) for name in paused & judged),
     ]
     concerns.sort(key=lambda concern: (RANK[concern.topic], -(concern.at or 0), concern.job or ""))
     every = history.counts + Counter(Status(run.status) for run in unfinished if not run.trial)
@@ -114,10 +114,16 @@ def read_health(
         history.outages,
         bool(alive),
         sorted(paused),
+        held,
         found,
         unsent,
         asking,
     )
+
+
+def _of_pause(job: str, held: Pauses, zone: ZoneInfo) -> Concern:
+    why = f"It is {held.in_words(job, zone)}. `tiercron resume {quote(job)}` resumes it."
+    return Concern(Topic.PAUSED, "paused", why, job)
 
 
 def _of_daemons(

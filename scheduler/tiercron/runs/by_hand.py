@@ -248,7 +248,8 @@ class Session:
                 ids += await self._follow(queued.id, follower, left_alone)
             elif left_alone is not None and queued.finished_at is not None:
                 try:
-                    if await store.read(manual_runs.follower_is_owed, queued, follower):
+                    now = self._runtime.clock()
+                    if await store.read(manual_runs.follower_is_owed, queued, follower, now):
                         ran = await self._retry(queued.id, follower, fresh=False)
                 except LeftAlone as error:
                     say(str(error))

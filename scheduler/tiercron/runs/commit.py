@@ -15,6 +15,7 @@ from tiercron.store import (
     batches,
     confirmations,
     followers,
+    incidents,
     items,
     marks,
     outbox,
@@ -98,6 +99,8 @@ def commit(conn: Connection, endings: list[Ending]) -> list[Committed | None]:
     missing = {e.run.id: _remember(conn, e, how.result.status) for e, how in real}
     ok = [ending for ending, how in real if how.result.status in WITH_OUTPUT]
     followers.start(conn, [(e.run, e.followers, e.recovered) for e in ok], now)
+    if by_hand := [e.job for e, _ in real if e.job and e.run.manual]:
+        incidents.note_targets(conn, by_hand)  # No daemon may have read these files.
     if bad := [(ending.run, how.result) for ending, how in real if how.result.status in BAD]:
         run_alerts.report_failures(conn, bad, now)
 
@@ -173,7 +176,7 @@ def _questions(conn: Connection, ending: Ending, result: RunResult) -> list[NewM
             confirmations.forget_ended(conn)
     elif ending.unconfirmed and ending.settings:
         calls = confirmations.to_ask(conn, ending.run.id, ending.unconfirmed, ending.at)
-        return questions(ending.settings, ending.run, calls)
+        return questions(ending.settings, ending.job, ending.run, calls)
     return []
 
 

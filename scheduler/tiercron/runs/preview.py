@@ -8,7 +8,7 @@ from typing import Any
 
 from tiercron.config.job import Job
 from tiercron.core.errors import Failed
-from tiercron.core.messages import Hop, Usage
+from tiercron.core.messages import Hop, Request, Usage
 from tiercron.core.outcomes import Mode
 from tiercron.failover.call import Call
 from tiercron.failover.gateway import Gateway
@@ -38,6 +38,8 @@ class Preview:
     side_tasks: list[str]
     """Those that may change the request or follow it; none was run."""
     request: dict[str, Any]
+    """As it goes on the wire."""
+    asked: Request
     usage: Usage
     """An estimate, for all items together. For an agent, it is of the first turn alone."""
     items: int | None = None
@@ -52,6 +54,8 @@ class Preview:
     saving_usd: float | None = None
     why_live: str | None = None
     """Why `ready_by` saves nothing."""
+    item: str | None = None
+    """The key of the item that the request is for."""
 
 
 async def dry_run(
@@ -101,12 +105,14 @@ async def dry_run(
         skipped,
         run.plan.side_tasks,
         preview(provider, chain[0].model, call.request, settings.provider_routing),
+        call.request,
         usage,
         None if listed is None else len(listed),
         [tool.name for tool in tools] or None,
         job.max_turns if tools else None,
         longest and longest * (1 if listed is None else len(listed)),
         [*run.notes, *run.notices],
+        item=part.item.get("key"),
     )
     if not job.ready_by:
         return plan

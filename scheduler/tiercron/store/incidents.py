@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
-from tiercron.store.sql import bump, chunks, rows
-from tiercron.store.tables import Incident, incidents
+from tiercron.config.job import Job
+from tiercron.store.sql import bump, chunks, rows, upsert
+from tiercron.store.tables import Incident, incidents, jobs
 
 OPEN = incidents.c.closed_at.is_(None)
 
@@ -39,8 +40,30 @@ def open_incidents(conn: Connection, subjects: Collection[str] | None = None) ->
 
 
 def jobs_of(incident: Incident) -> dict[str, str]:
-    jobs: dict[str, str] = json.loads(incident.jobs)
-    return jobs
+    fates: dict[str, str] = json.loads(incident.jobs)
+    return fates
+
+
+def told_to(incident: Incident) -> list[str] | None:
+    return None if incident.told_to is None else list(json.loads(incident.told_to))
+
+
+def chosen_targets(conn: Connection) -> dict[str, list[str]]:
+    """By job, its `alerts.to`. Any process may send an alert, and few have read all job files."""
+    query = select(jobs.c.name, jobs.c.alerts_to).where(jobs.c.alerts_to.is_not(None))
+    return {name: json.loads(names) for name, names in conn.execute(query)}
+
+
+def note_targets(conn: Connection, loaded: Iterable[Job]) -> None:
+    known, changes = chosen_targets(conn), []
+    for job in loaded:
+        names = None if job.alerts.to is None else list(job.alerts.to)
+        if names != known.get(job.name):
+            stored = None if names is None else json.dumps(names)
+            changes.append({"name": job.name, "alerts_to": stored})
+    if changes:
+        upsert(conn, jobs, changes)
+        bump(conn, "incidents")
 
 
 def report(conn: Connection, events: Sequence[tuple[IncidentEvent, float]]) -> None:
@@ -56,7 +79,7 @@ def report(conn: Connection, events: Sequence[tuple[IncidentEvent, float]]) -> N
             elif event.title:
                 values = {"jobs": {}, "opened_at": now, "reminders": 0, "settled_at": None}
                 values["relapses"] = _relapses(conn, event.subject, now)
-                values["told_at"] = _told_of(conn, event.cause, now) if event.cause else None
+                values |= _told_of(conn, event.cause, now) if event.cause else {}
             else:
                 continue
             changes[event.subject] = values
@@ -79,13 +102,14 @@ def report(conn: Connection, events: Sequence[tuple[IncidentEvent, float]]) -> N
         bump(conn, "incidents")
 
 
-def _told_of(conn: Connection, cause: str, now: float) -> float | None:
-    """When the owner heard of another job that is failing from this cause, if that was today."""
-    same = select(func.max(incidents.c.told_at)).where(OPEN, incidents.c.cause == cause)
-    told: float | None = conn.scalar(
-        same.where(incidents.c.healed_at.is_(None), incidents.c.told_at > now - _ONE_NIGHT)
-    )
-    return told
+def _told_of(conn: Connection, cause: str, now: float) -> dict[str, Any]:
+    """Who has heard today of other jobs that are failing from this cause, and when."""
+    query = select(incidents.c.told_at, incidents.c.told_to).where(OPEN, incidents.c.cause == cause)
+    query = query.where(incidents.c.healed_at.is_(None), incidents.c.told_at > now - _ONE_NIGHT)
+    if not (same := rows(Incident, conn.execute(query.distinct()))):
+        return {}
+    names = sorted({name for incident in same for name in told_to(incident) or ()})
+    return {"told_at": max(it.told_at or 0 for it in same), "told_to": json.dumps(names)}
 
 
 def heal_provider(conn: Connection, provider: str | None, now: float) -> None:
@@ -113,6 +137,10 @@ def mark(conn: Connection, which: Sequence[Incident], **values: Any) -> None:
     for ids in chunks([incident.id for incident in which]):
         conn.execute(update(incidents).where(incidents.c.id.in_(ids)).values(values))
         bump(conn, "incidents")
+
+
+def mark_told(conn: Connection, incident: Incident, targets: Collection[str]) -> None:
+    mark(conn, [incident], told_to=json.dumps(sorted(targets)))
 
 
 def mark_reminded(conn: Connection, which: Sequence[Incident], now: float) -> None:

@@ -22,7 +22,7 @@ from tiercron.core.outcomes import (
     StepStatus,
     Trigger,
 )
-from tiercron.store import batches, confirmations, followers, marks, steps
+from tiercron.store import batches, confirmations, followers, marks, pauses, steps
 from tiercron.store.outputs import found_nothing
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, get, new_run, slot_key
 from tiercron.store.slots import OF_A_SLOT, OK_OR_OPEN, WITH_SLOT
@@ -221,11 +221,10 @@ def _leave_if_interrupted(conn: Connection, run: Run, job: Job) -> None:
         raise LeftAlone(run, f"was interrupted while its command or plugin ran; {fix}")
 
 
-def follower_is_owed(conn: Connection, run: Run, job: Job) -> bool:
+def follower_is_owed(conn: Connection, run: Run, job: Job, now: float) -> bool:
     """Whether a backfill is to retry this run of a job that says `after`."""
     stopped = run.status in LOST or (run.status == Status.SKIPPED and not found_nothing(run))
-    paused = select(jobs.c.paused).where(jobs.c.name == job.name)
-    if not stopped or conn.scalar(paused) or _replaced_by(conn, run):
+    if not stopped or job.name in pauses.read(conn, now) or _replaced_by(conn, run):
         return False
     _leave_if_interrupted(conn, run, job)
     if job.runs_on:
@@ -266,7 +265,7 @@ def backfill(conn: Connection, job: Job, owner: str, now: float, slot: float) ->
 def take(conn: Connection, run_id: int, job: Job, owner: str, now: float) -> Run | None:
     """Take a queued or waiting run that no daemon is there to start, unless its job is paused."""
     insert_new(conn, jobs, [{"name": job.name}])
-    paused = conn.scalar(select(jobs.c.paused).where(jobs.c.name == job.name))
+    paused = job.name in pauses.read(conn, now)
     if paused and not get(conn, run_id).waits_for:  # A person has just let that one go on.
         return None
     values = _claimed(owner, job, now) | {"started_at": func.coalesce(runs.c.started_at, now)}

@@ -32,16 +32,6 @@ class PastRuns:
     """Those that read their inputs and had nothing to do."""
 
 
-def latest_runs(
-    conn: Connection, limit: int, job: str | None = None, *, outputs: bool = False
-) -> list[Run]:
-    query = select(*SUMMARY, *([runs.c.output] if outputs else []))
-    if job is not None:
-        query = query.where(runs.c.job == job)
-    query = query.order_by(runs.c.slot.desc(), runs.c.id.desc()).limit(limit)
-    return rows(Run, conn.execute(query))
-
-
 def last_runs(conn: Connection) -> dict[str, Run]:
     """Each job's newest run."""
     own = runs.alias()
@@ -55,10 +45,6 @@ def last_runs(conn: Connection) -> dict[str, Run]:
         runs.c.id.in_(select(newest.scalar_subquery()).select_from(jobs))
     )
     return {run.job: run for run in rows(Run, conn.execute(query))}
-
-
-def paused_jobs(conn: Connection) -> set[str]:
-    return set(conn.scalars(select(jobs.c.name).where(jobs.c.paused)))
 
 
 def attempts_of(conn: Connection, run_ids: Sequence[int]) -> dict[int, list[Attempt]]:

@@ -1,9 +1,9 @@
 """One run for people to read. What it did for its items is counted, and listed only in part."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Connection, case, func, select
@@ -82,6 +82,8 @@ class RunDetails:
     questions: Sequence[OutboxMessage]
     """The messages that have asked a person."""
     batches: Sequence[BatchView] = ()
+    item_names: Mapping[str, str] = field(default_factory=dict)
+    """By `item/12`, for the items that a command mentions."""
 
     @property
     def more_not_done(self) -> int:

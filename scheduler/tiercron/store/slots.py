@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from tiercron.config.job import CommandInput, Job
 from tiercron.config.schedule import Schedule, Slots
 from tiercron.core.outcomes import TURNS, WITH_OUTPUT, Status, StepKind, StepStatus, Trigger
+from tiercron.store import pauses
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, close_runs, new_run
 from tiercron.store.sql import bump, chunks, rows, upsert
 from tiercron.store.tables import (
@@ -49,6 +51,14 @@ class Due:
     why_missed: str
     starts: Sequence[tuple[float, float]]
     """Each slot to run, and when to start it."""
+    zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+
+    def before(self, instant: float) -> Slots | None:
+        """Its slots before this instant, if it has some on each side."""
+        if not (self.job.schedule and self.after < instant <= self.until):
+            return None
+        early = self.job.schedule.between(self.after, instant - pauses.INSTANT, self.zone, 1)
+        return early if early.count else None
 
 
 @dataclass(slots=True)
@@ -115,6 +125,7 @@ def rewind(conn: Connection, now: float) -> None:
     conn.execute(update(runs).where(UNOWNED, ~_SCHEDULED, runs.c.wake_at > now).values(wake_at=now))
     conn.execute(delete(cooldowns).where(cooldowns.c.since > now))
     bump(conn, "pools")
+    pauses.rewind(conn, now)
     times = (
         incidents.c.opened_at,
         incidents.c.settled_at,
@@ -126,17 +137,27 @@ def rewind(conn: Connection, now: float) -> None:
     bump(conn, "incidents")
 
 
-def set_paused(conn: Connection, name: str, paused: bool, now: float) -> None:
-    upsert(conn, jobs, [{"name": name, "paused": paused}])
-    skip_paused(conn, now)
+def set_paused(
+    conn: Connection, name: str | None, paused: bool, now: float, until: float | None = None
+) -> None:
+    """Without a name it is for the whole home."""
+    skip_paused(conn, now)  # What came in during a pause does not outlast it.
+    if paused:
+        pauses.pause(conn, name, until)
+        skip_paused(conn, now)
+    else:
+        pauses.resume(conn, name, now)
 
 
 def skip_paused(conn: Connection, now: float) -> None:
-    if paused := list(conn.scalars(select(jobs.c.name).where(jobs.c.paused))):
-        # A paused job can be run by hand, and such a run must be able to ask a person.
-        held = UNOWNED & ~((runs.c.trigger == Trigger.MANUAL) & runs.c.waits_for.is_not(None))
-        for names in chunks(paused):
-            close_runs(conn, runs.c.job.in_(names) & held, Status.SKIPPED, PAUSED, now)
+    paused = pauses.read(conn, now)
+    if not any(map(paused.holds, (paused.home, *paused.own.values()))):
+        return
+    # A paused job can be run by hand, and such a run must be able to ask a person.
+    held = UNOWNED & ~((runs.c.trigger == Trigger.MANUAL) & runs.c.waits_for.is_not(None))
+    with_runs = conn.scalars(select(runs.c.job).where(held).distinct())
+    for names in chunks([name for name in with_runs if name in paused]):
+        close_runs(conn, runs.c.job.in_(names) & held, Status.SKIPPED, PAUSED, now)
 
 
 def follow_edits(conn: Connection, known: Mapping[str, Job], now: float) -> None:
@@ -179,6 +200,7 @@ def record(conn: Connection, dues: Sequence[Due], now: float) -> Recorded:
             unfinished[run.job].append(run)
     taken = _taken(conn, {(due.job.name, slot) for due in dues for slot, _ in due.starts}, now)
 
+    held = pauses.read(conn, now)
     result, new, superseded = Recorded(), list[dict[str, Any]](), list[int]()
     for due in dues:
         job, state = due.job, states.get(due.job.name)
@@ -188,9 +210,14 @@ def record(conn: Connection, dues: Sequence[Due], now: float) -> Recorded:
         if due.missed and (covered := _covered(conn, due)):
             result.accounted[job.name] = covered
             continue
+        pause_end = held.end(job.name)
+        if early := due.before(pause_end):  # The caller comes again with the rest.
+            _count(conn, job, early, Status.SKIPPED, PAUSED, now)
+            result.accounted[job.name] = early.newest[-1]
+            continue
         result.accounted[job.name] = due.until
         starts = [start for start in due.starts if (job.name, start[0]) not in taken]
-        paused = bool(state and state.paused)
+        paused = due.until < pause_end
         if due.missed:
             ending = (Status.SKIPPED, PAUSED) if paused else (Status.MISSED, due.why_missed)
             _count(conn, job, due.missed, *ending, now)

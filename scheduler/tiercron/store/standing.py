@@ -84,7 +84,7 @@ def not_made_good(conn: Connection, now: float) -> list[Run]:
     return rows(Run, conn.execute(_NOT_MADE_GOOD, {"now": now}))
 
 
-_JOBS = select(*jobs.c["name", "schedule", "accounted", "paused"])
+_JOBS = select(*jobs.c["name", "schedule", "accounted"])
 
 
 def job_states(conn: Connection) -> list[JobState]:

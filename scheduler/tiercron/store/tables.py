@@ -64,6 +64,8 @@ class JobState(Base):
     accounted: float | None = _real()
     """Every slot up to this instant has a row in `runs`."""
     paused: bool | None
+    """False if it was resumed by name, which takes it out of the home's pause too."""
+    paused_until: float | None = _real()
     last_ok: int | None = _big()
     removed_at: float | None = _real()
     """Since when its file has been gone. The row stays for `retention`, in case it returns."""
@@ -71,6 +73,20 @@ class JobState(Base):
     """Its file says `sensitive: true`, and its earlier runs have been marked."""
     follows: str | None
     """The job that its file last named in `after`."""
+    alerts_to: str | None
+    """JSON: the targets that its file last named in `alerts.to`."""
+
+
+class HomePause(Base):
+    """The latest `pause --all`, in at most one row."""
+
+    __tablename__ = "home_pause"
+
+    paused: bool = column(primary_key=True)
+    paused_until: float | None = _real()
+
+
+ENDED_NOT_OK = "status != 'ok' AND finished_at IS NOT NULL"
 
 
 class Run(Base):
@@ -85,6 +101,7 @@ class Run(Base):
         Index("runs_once", "job", "trigger", "key", unique=True),
         Index("runs_job_slot", "job", "slot", "trial"),
         Index("runs_slot", "slot", "trial"),
+        _partial("runs_status", ENDED_NOT_OK, "status", "slot", "job"),
         _partial("runs_with_steps", "has_steps", "job", "id"),
         _partial("runs_open", "finished_at IS NULL", "owner", "wake_at", "slot"),
         _partial("runs_open_job", "finished_at IS NULL", "job", "finished_at", "slot"),
@@ -483,6 +500,8 @@ class Incident(Base):
     opened_at: float = _real()
     seen_at: float = _real()
     told_at: float | None = _real()
+    told_to: str | None
+    """JSON: the targets that have heard of it. In an earlier format, they were the home's."""
     reminders: int
     relapses: int
     """How many times in a row the subject has come back within hours of its recovery."""
@@ -615,6 +634,7 @@ incidents = metadata.tables["incidents"]
 outbox = metadata.tables["outbox"]
 sensitive_files = metadata.tables["sensitive_files"]
 sensitive_lines = metadata.tables["sensitive_lines"]
+home_pause = metadata.tables["home_pause"]
 owners = metadata.tables["owners"]
 revisions = metadata.tables["revisions"]
 last_commits = metadata.tables["last_commits"]

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from tiercron.alerts.confirmations import asked_targets
 from tiercron.config.home import Home
 from tiercron.config.job import Job
 from tiercron.config.problems import Fault, quoted, suggest
@@ -21,7 +22,7 @@ async def confirm_faults(home: Home, job: Job) -> AsyncIterator[tuple[Fault, boo
     """Each with whether it fails a run."""
     if not job.confirm:
         return
-    if not home.settings.alert_targets:
+    if not asked_targets(home.settings, job):
         why = "no target gets alerts, so nobody would be asked, and the run would wait until its "
         yield (("confirm",), why + "deadline; add one under `targets`, and to `alerts.to`"), False
     try:

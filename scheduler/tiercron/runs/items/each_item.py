@@ -294,9 +294,13 @@ class EachItem:
         del output
         run.notes += sorted(tally.notes)
         run.notices += sorted(tally.notices.difference(run.notices))
-        if tally.troubled:
+        if tally.first_trouble:
+            number, trouble = tally.first_trouble
+            marked = run.caller.sensitive_reason or run.job.redacts or number in tally.sensitive
+            hidden = marked or await self._is_private(number)
+            name = f"number {number}" if hidden else listed[number].key
             some = f"{tally.troubled:,} of {len(listed):,} items"
-            run.notices.append(f"a tool call did not work for {some} ({tally.first_trouble})")
+            run.notices.append(f"a tool call did not work for {some} (item {name}: {trouble})")
         if tally.faults:
             run.items.shortfall = self._shortfall()
             run.notices.append(f"{len(tally.faults):,} of {len(listed):,} items are not done")
@@ -316,6 +320,11 @@ class EachItem:
         run = self._run
         return bool(await run.gateway.why_sensitive(run.caller, text, run.job.agent, "the output"))
 
+    async def _is_private(self, number: int) -> bool:
+        listed, item = self._listed, self._listed[number]
+        marked = number in listed.inherited or number in listed.redacted
+        return marked or await self._is_sensitive(f"{flatten(item.value)}\n{item.key}")
+
     def _record(self, done: list[str]) -> None:
         faults, state = self._tally.faults, self._run.items
         blocked = sum(fault.status == ItemStatus.BLOCKED for fault in faults.values())
@@ -334,8 +343,7 @@ class EachItem:
         run, faults, entries = self._run, self._tally.faults, []
         for number in nsmallest(_MOST_LISTED, faults, key=lambda n: (not faults[n].own, n)):
             item, fault = self._listed[number], faults[number]
-            private = number in self._listed.inherited or number in self._listed.redacted
-            private = private or await self._is_sensitive(f"{flatten(item.value)}\n{item.key}")
+            private = await self._is_private(number)
             about = number, item.key[:200], fault.status, fault.cause, fault.detail, private
             entries.append(list(about))
         if entries:

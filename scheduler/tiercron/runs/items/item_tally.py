@@ -66,8 +66,9 @@ class Tally:
         """The stored steps of the items that are not finished."""
         self.notes: set[str] = set()
         self.notices: set[str] = set()
-        self.troubled, self.first_trouble = 0, ""
+        self.troubled = 0
         """The items whose agent had a tool call that did not work."""
+        self.first_trouble: tuple[int, str] | None = None
         self._models = Counter[str]()
         self._notable: Document = {}
 
@@ -79,7 +80,7 @@ class Tally:
         self.notices.update(result.get("notices", ()))
         if troubles := result.get("troubles"):
             self.troubled += 1
-            self.first_trouble = self.first_trouble or f"item {number}: {troubles[0]}"
+            self.first_trouble = self.first_trouble or (number, troubles[0])
         if sensitive:
             self.sensitive.add(number)
         if result["passed"] and "passed" not in self._notable:

@@ -12,7 +12,6 @@ _PARTS = (
     select(func.count(runs.c.owner)).where(OPEN),
     select(func.sum(outbox.c.tries + 1)).where(UNSENT),
     select(func.sum(revisions.c.value)),
-    select(func.count()).where(jobs.c.paused),
     select(func.max(jobs.c.accounted)),
 )
 _STATE = select(*(part.scalar_subquery() for part in _PARTS))

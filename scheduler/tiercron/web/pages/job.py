@@ -13,7 +13,7 @@ from starlette.responses import Response
 from tiercron.config.job import Job
 from tiercron.core.clock import span
 from tiercron.routing.plan import plan_route
-from tiercron.store import evidence, reports
+from tiercron.store import evidence, pauses
 from tiercron.store.dashboard import job as stored
 from tiercron.store.dashboard.costs import days_of_job, job_budgets, summed
 from tiercron.store.tables import Evidence
@@ -55,7 +55,7 @@ def show(context: Context, request: Request) -> Response:
         name=name,
         job=job,
         has_file=name in catalog.names,
-        paused=name in context.read(reports.paused_jobs),
+        paused=context.read(pauses.read, context.now()),
         next_slot=job and context.next_slot(job, context.now()),
         chain=plan_route(settings, job).chain if job and job.prompt else (),
         last_failed=context.read(stored.last_failed, name),

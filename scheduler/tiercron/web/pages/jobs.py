@@ -5,7 +5,7 @@ from math import ceil
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tiercron.store import reports
+from tiercron.store import pauses
 from tiercron.store.dashboard.jobs import recent_runs
 from tiercron.web.pages.context import PER_PAGE, Context, number
 from tiercron.web.state import health_of
@@ -28,7 +28,7 @@ def show(context: Context, request: Request) -> Response:
             (name, job, recent[name], job and context.next_slot(job, now))
             for name, job in zip(shown, jobs, strict=True)
         ],
-        paused=context.read(reports.paused_jobs),
+        paused=context.read(pauses.read, now),
         broken=catalog.broken,
         broken_jobs=catalog.broken_jobs,
         root=catalog.home.root,

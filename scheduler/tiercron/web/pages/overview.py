@@ -33,7 +33,7 @@ def _colour_of(concern: Concern) -> str:
 def show(context: Context, _: Request) -> Response:
     catalog, now = context.catalog, context.now()
     zone, health = catalog.home.settings.timezone, health_of(context.daemon)
-    troubled, paused = health.troubled(), set(health.paused)
+    troubled, ends = health.troubled(), set(map(health.pauses.until, health.paused))
     night = context.read(read_night, catalog, now, troubled)
     concerns = [concern for concern in health.concerns if concern.topic not in UNLISTED]
     shown = concerns[:_CONCERNS]
@@ -41,8 +41,10 @@ def show(context: Context, _: Request) -> Response:
     told |= {Kind.FILE.of(file) for file in catalog.broken}
     unresolved = [incident for incident in health.incidents if not incident.healed_at]
     causes = [it for it in in_brief(unresolved) if it.subject not in told][:_CAUSES]
-    jobs = (job for job in catalog.jobs.values() if job.name not in paused)
-    coming = ((at, job.name) for job in jobs if (at := context.next_slot(job, now)))
+    jobs = ((job, health.pauses.runs_after(job.name)) for job in catalog.jobs.values())
+    coming = (
+        (at, job.name) for job, after in jobs if after and (at := context.next_slot(job, after))
+    )
     today = context.read(reports.totals, "day", context.runtime.day(now))
     return context.page(
         "overview",
@@ -55,6 +57,7 @@ def show(context: Context, _: Request) -> Response:
         night=night,
         hours=[f"{datetime.fromtimestamp(at, zone):%H:%M}" for at in night.hours],
         catalog=catalog,
+        resumes=ends.pop() if len(ends) == 1 else None,
         upcoming=min(coming, default=None),
         today=today[0] if today else None,
     )

@@ -60,6 +60,21 @@ def upgrade() -> None:
         sa.Column("tokens", sa.String(), nullable=False),
     )
     _add_batches()
+    _add_controls()
+
+
+def _add_controls() -> None:
+    op.add_column("jobs", sa.Column("paused_until", sa.Double()))
+    op.add_column("jobs", sa.Column("alerts_to", sa.String()))
+    op.add_column("incidents", sa.Column("told_to", sa.String()))
+    op.create_table(
+        "home_pause",
+        sa.Column("paused", sa.Boolean(), primary_key=True),
+        sa.Column("paused_until", sa.Double()),
+    )
+    not_ok = sa.text("status != 'ok' AND finished_at IS NOT NULL")
+    columns = "status", "slot", "job"
+    op.create_index("runs_status", "runs", columns, sqlite_where=not_ok, postgresql_where=not_ok)
 
 
 def _add_batches() -> None:
