@@ -107,8 +107,8 @@ async def the_morning_after(night, site, url, monkeypatch):
     execute(place, f"UPDATE runs SET saved = {unknown} WHERE job = 'newer'")
     for target, stand_in in {
         "runs.programs.command_output": home.in_real_time(programs.command_output),
-        "runs.sources.spool_command": home.in_real_time(sources.spool_command),
-        "runs.fetch.fetch": home.in_real_time(fetch.fetch),
+        "runs.inputs.sources.spool_command": home.in_real_time(sources.spool_command),
+        "runs.inputs.fetch.fetch": home.in_real_time(fetch.fetch),
         # PostgreSQL's clock and its queue cannot follow virtual time.
         "store.owners.server_time": lambda _: night.now(),
         "daemon.service.Daemon._open_queue": lambda daemon: TableQueue(daemon.engine.runtime),

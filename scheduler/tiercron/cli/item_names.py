@@ -30,7 +30,7 @@ def read_names(conn: Connection, record: RunDetails, step_keys: Iterable[str]) -
     """By `item/12`, the names of these steps' items, while the run's list is kept."""
     if not (wanted := {item for item in map(item_of, step_keys) if item}):
         return {}
-    from tiercron.runs.item_lists import ItemList
+    from tiercron.runs.items.item_lists import ItemList
 
     digests = {(step.digest or "").rpartition(":")[2] for step in record.item_steps}
     for step in record.steps:
