@@ -137,3 +137,23 @@ async def test_a_choice_that_names_no_real_skill_fails_the_run(night):
     night.sim.answer('{"skills": ["../secret"]}')
     result = await run(night)
     assert (result.status, result.reason.partition(":")[0]) == ("failed", "skills_hub")
+    assert not result.output
+    assert "../secret" in str(night.rows("SELECT result FROM steps WHERE key = 'skills'"))
+
+
+@pytest.mark.parametrize("name", ["w/rn", "rn", "notes"])
+@virtual
+async def test_a_model_may_call_a_nested_skill_by_any_of_its_names(night, name):
+    night.write("skills/w/rn/SKILL.md", NOTES)
+    night.write("skills/w/rn/style.md", "No adverbs.")
+    for path in "ops/deploy", "web/deploy":
+        skill(night, path)
+    night.settings(auxiliary={"skills_hub": {"provider": "b", "model": "small"}})
+    night.job(skills="auto")
+    night.sim.answer(json.dumps({"skills": [name]}), provider="b")
+    read = tool_call("read_skill_file", skill=name, path="style.md")
+    night.sim.agent([read, "Ok."], provider="a")
+    assert (await run(night)).status == "ok"
+    assert results(night.sim) == ["No adverbs."]
+    choice = night.sim.requests[0]
+    assert "Its name is notes." in choice.text and '"deploy"' not in choice.raw.decode()

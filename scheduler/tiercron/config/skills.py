@@ -34,6 +34,10 @@ class Skill:
     description: str
     body: str = field(repr=False)
 
+    @property
+    def folder_name(self) -> str:
+        return self.path.rpartition("/")[2]
+
 
 class Skills:
     """The skills of one home. Each is read when it is first needed."""

@@ -35,7 +35,7 @@ class HermesSkills:
         notes.left_out("skills", (path for path in own.files if path not in self.folders))
 
     def _is_on(self, skill: Skill) -> bool:
-        return self._off.isdisjoint({skill.name, skill.path.rpartition("/")[2]})
+        return self._off.isdisjoint({skill.name, skill.folder_name})
 
     def find(self, name: str) -> Found:
         """Raises ValueError, which says why a job cannot have it."""

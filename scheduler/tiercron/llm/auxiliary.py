@@ -109,19 +109,24 @@ class SideTasks:
                 return title if len(title) <= _TITLE_LENGTH else title[: _TITLE_LENGTH - 1] + "…"
         raise Failed("title_generation: the answer holds no title")
 
-    async def choose_skills(self, prompt: str, skills: Mapping[str, str]) -> tuple[str, ...]:
-        """The names of those that the prompt needs. `skills` has the description of each."""
-        listed = "\n".join(f"- {name}: {about}" for name, about in skills.items())
+    async def choose_skills(
+        self, prompt: str, descriptions: Mapping[str, str], paths: Mapping[str, str]
+    ) -> tuple[str, ...]:
+        """The paths of the skills that the prompt needs.
+
+        `descriptions` is by path. `paths` is by each name that the model may answer with.
+        """
+        listed = "\n".join(f"- {path}: {about}" for path, about in descriptions.items())
         instruction = (
             "Choose the skills that this task needs, the most useful first, and none if none fits. "
             f"Choose at most {_MOST_SKILLS}. Do not do the task. The skills:\n{listed}"
         )
-        names = {"type": "array", "items": {"type": "string", "enum": list(skills)}}
+        names = {"type": "array", "items": {"type": "string", "enum": list(paths)}}
         schema = _VERDICT | {"properties": {"skills": names}, "required": ["skills"]}
         check = json_check(schema)
         request = _about(instruction, prompt, JsonFormat(schema, "choice"))
         answer = await self._call("skills_hub", "skills", request, check, insist=True)
-        return tuple(dict.fromkeys(parse(answer)["skills"]))[:_MOST_SKILLS]
+        return tuple(dict.fromkeys(paths[name] for name in parse(answer)["skills"]))[:_MOST_SKILLS]
 
     async def approve(self, text: str, criterion: str, key: str = APPROVAL) -> bool:
         instruction = f"Approve this text only if it clearly meets this condition: {criterion}"
@@ -166,6 +171,7 @@ class SideTasks:
             return (await self._send(key, call)).text
         except Failed as error:
             error.args = (f"{task}: {error}",)
+            error.output = ""  # It would be taken for the run's output. The step has it.
             raise
 
     async def _piece_tokens(self, task: str, text: str, instruction: str) -> int:

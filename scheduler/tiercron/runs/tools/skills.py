@@ -3,8 +3,8 @@
 import asyncio
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from threading import Event
 
 from tiercron.config.home import Home
@@ -29,14 +29,25 @@ async def chosen(run: JobRun) -> tuple[str, ...]:
     named = tuple(name for name in run.job.skills if name != AUTO)
     if AUTO not in run.job.skills:
         return named
-    offered = await asyncio.to_thread(_described, run.runtime.home.root)
-    if not offered:
+    readable = await asyncio.to_thread(lambda: Skills(run.runtime.home.root).readable)
+    if not (offered := [skill for skill in readable if skill.description]):
         return named
-    return named + await run.side_tasks.choose_skills(run.job.prompt or "", offered)
+    about = {skill.path: _about(skill) for skill in offered}
+    paths = {name: skill.path for name, skill in _by_name(offered).items()}
+    return named + await run.side_tasks.choose_skills(run.job.prompt or "", about, paths)
 
 
-def _described(root: Path) -> dict[str, str]:
-    return {skill.path: skill.description for skill in Skills(root).readable if skill.description}
+def _about(skill: Skill) -> str:
+    other_name = "" if skill.name == skill.folder_name else f" Its name is {skill.name}."
+    return skill.description + other_name
+
+
+def _by_name(skills: Sequence[Skill]) -> dict[str, Skill]:
+    """A model may give a skill's path, or any of its names that no other of these has."""
+    names = [(name, s) for s in skills for name in dict.fromkeys((s.folder_name, s.name))]
+    counts = Counter(name for name, _ in names)
+    unique = {name: skill for name, skill in names if counts[name] == 1}
+    return unique | {skill.path: skill for skill in skills}
 
 
 def instructions(home: Home, names: Sequence[str]) -> str:
@@ -83,7 +94,7 @@ class SkillFiles:
 
     def _with_files(self) -> dict[str, Skill]:
         skills = _found(self._home, self._names)
-        return {skill.path: skill for skill in skills if _other_files(self._home, skill)}
+        return _by_name([skill for skill in skills if _other_files(self._home, skill)])
 
     async def list(self) -> Sequence[OfferedTool]:
         if not self._names or not (skills := await asyncio.to_thread(self._with_files)):
