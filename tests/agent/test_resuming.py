@@ -262,3 +262,35 @@ def test_at_a_terminal_a_second_approve_does_not_cover_a_call_unseen(folder, sim
     assert folder.runs()[0]["status"] == "waiting"
     approve(b"y\n")
     assert folder.runs()[0]["status"] == "ok"
+
+
+@pytest.mark.parametrize("edit", [{"confirm": "send"}, {"tools": {"delegate": True}}])
+@virtual
+async def test_an_edit_of_what_a_job_may_call_holds_in_a_running_conversation(night, desk, edit):
+    nightly(night, THREE)
+    desk.delay = 300
+    async with night.daemon():
+        await night.until(HOUR + 100)
+        if "tools" in edit:
+            desk.tools = desk.tools[:1]
+        night.job(**{"schedule": "0 1 * * *", "tools": TOOLS} | edit)
+        await night.until(2 * HOUR)
+    assert desk.made("send") == ["a"]
+    assert night.runs()[0]["status"] == ("ok" if "tools" in edit else "waiting")
+
+
+@pytest.mark.parametrize("mistake", [{}, {"teir": "fast"}])
+@virtual
+async def test_a_conversation_goes_local_when_its_job_becomes_sensitive(night, desk, mistake):
+    night.settings(providers={"b": {"local": True}}, sensitivity={"local_only_model": "b/m"})
+    script = [LOOK, tool_call("search"), "Done."]
+    nightly(night, script)
+    desk.delay = 300
+    async with night.daemon():
+        await night.until(HOUR + 100)
+        nightly(night, script, sensitive=True, **mistake)
+        await night.until(2 * HOUR)
+    (run,) = night.runs()
+    assert run["status"] == "ok" and "sensitive: true" in run["sensitive_reason"]
+    assert [got.provider for got in night.sim.requests] == ["a", "b", "b"]
+    assert not desk.made("search")

@@ -136,6 +136,7 @@ class Daemon:
         await engine.runtime.store.write(followers.note, await asyncio.to_thread(followed, catalog))
         await engine.runtime.store.write(incidents.note_targets, catalog.jobs.values())
         self.catalog = self.dispatcher.catalog = catalog
+        engine.runtime.jobs = catalog.jobs
         if old and old.home is not catalog.home:
             engine.adopt(catalog.home)
             before = _needing_restart(old.home.settings)

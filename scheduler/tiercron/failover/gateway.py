@@ -22,6 +22,7 @@ from tiercron.failover.sender import BudgetQueue, Sender
 from tiercron.providers.client import Client
 from tiercron.routing.decision import private_chain
 from tiercron.routing.privacy import scan
+from tiercron.store.marks import SAYS_SO
 from tiercron.store.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -68,8 +69,13 @@ class Gateway:
         self, caller: Caller, text: str, agent: str | None, where: str
     ) -> str | None:
         await self.pools.keyring.learn_secrets()  # Also with the scan off: outputs are redacted.
-        if caller.sensitive_reason or not (caller.scan and text):
+        if caller.sensitive_reason:
             return caller.sensitive_reason
+        # The job's file may have been edited since the run began, or have an error beside this.
+        if caller.job in self._runtime.safeguards.sensitive_jobs:
+            return SAYS_SO
+        if not (caller.scan and text):
+            return None
         settings = self.home.settings
         try:
             patterns = settings.profile(agent).sensitivity.patterns

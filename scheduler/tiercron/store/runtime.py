@@ -1,7 +1,7 @@
 """What the parts of one process share."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from uuid import uuid4
 
 from tiercron.config.home import Home
+from tiercron.config.job import Job
 from tiercron.config.safeguards import Safeguards
 from tiercron.core.clock import Clock
 from tiercron.store.writer import Writer
@@ -24,6 +25,8 @@ class Runtime:
     clock: Clock
     labels: tuple[str, ...] = ()
     safeguards: Safeguards = field(default_factory=Safeguards)
+    jobs: Mapping[str, Job] = field(default_factory=dict)
+    """In a daemon, the jobs as their files are now. A run holds its job as it was at its start."""
     owner: str = field(default_factory=lambda: uuid4().hex)
     host: str = field(default_factory=socket.gethostname)
     parked: Callable[[], AbstractContextManager[None]] = nullcontext

@@ -16,7 +16,7 @@ from tiercron.runs.agent.delegate import DELEGATE
 from tiercron.runs.agent.permission import Permit, Refusal, permit, would_leak
 from tiercron.runs.agent.remarks import keeping_remarks, recall_remarks
 from tiercron.runs.agent.toolbox import FILES, READ_MORE, Toolbox
-from tiercron.runs.agent.turns import wait_if_stopping
+from tiercron.runs.agent.turns import pause_if_needed
 from tiercron.runs.inputs import input_steps
 from tiercron.runs.inputs.sources import Read
 from tiercron.runs.job_run import JobRun
@@ -101,7 +101,7 @@ class Calls:
                 how = f"see `tiercron show {run.row.id}`"
                 why = f"a person has not agreed to its call of {call.name} ({how})"
                 raise NotNow(why, run.row.deadline, waits_for="confirm")
-            wait_if_stopping(run)
+            pause_if_needed(run)
             if effect is Effect.ACTS and not self._holds_items:
                 await _hold_items(run)
                 self._holds_items = True

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import assert_never
 
 from tiercron.core.errors import NotNow
@@ -15,6 +16,7 @@ from tiercron.runs.job_run import JobRun, Send, answer_document
 from tiercron.store.blobs import Document
 
 _TURN_KEY = re.compile(rf"(?:{TURNS}\d+/tool/[\w-]+/)?{TURNS}\d+")
+_permissions = attrgetter("tools", "confirm", "approve_tools", "hooks")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +40,15 @@ def turns_taken(run: JobRun) -> int:
     return sum(run.is_done(key) for key in run.stored if _TURN_KEY.fullmatch(key))
 
 
-def wait_if_stopping(run: JobRun) -> None:
-    """A daemon that stops would cut a conversation short in the middle of a turn or an action."""
-    if run.runtime.stopping and run.is_done(f"{TURNS}1"):
-        raise NotNow("its daemon was stopped", run.runtime.clock())
+def pause_if_needed(run: JobRun) -> None:
+    """Before a turn or a call. Raises NotNow, so that the run resumes from its stored steps."""
+    runtime = run.runtime
+    # The end of a daemon's grace time could come in the middle of a turn or an action.
+    if runtime.stopping and run.is_done(f"{TURNS}1"):
+        raise NotNow("its daemon was stopped", runtime.clock())
+    current = runtime.jobs.get(run.job.name, run.job)
+    if current is not run.job and _permissions(current) != _permissions(run.job):
+        raise NotNow("what its job may call was edited", runtime.clock())
 
 
 async def take_turn(run: JobRun, key: str, call: Call) -> Turn:
@@ -57,7 +64,7 @@ async def take_turn(run: JobRun, key: str, call: Call) -> Turn:
         return result | {"key": answer.key, "message": message_to_json(message)}
 
     if not run.is_done(key):
-        wait_if_stopping(run)
+        pause_if_needed(run)
     result = await run.model_step(key, "", ask)
     provider, _, model = result["model"].partition("/")
     return Turn(message_from_json(result["message"]), Hop(provider, model), result)
