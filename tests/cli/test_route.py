@@ -127,10 +127,11 @@ def test_jobs(route, tmp_path, monkeypatch):
     with Database.of(load_home(tmp_path)):
         monkeypatch.setattr("tiercron.store.reports.mean_usage", lambda _: measured)
     diary, greet = json.loads(route("--jobs", "--json").stdout)
-    assert (diary["recommended_model"], diary["monthly_usd"]) == ("lab/small", None)
-    assert (greet["tier"], greet["recommended_tier"]) == ("strong", "fast")
-    assert (greet["monthly_usd"], greet["recommended_monthly_usd"]) == (8.64, 0.864)
-    assert (greet["pinned"], greet["basis"]) == (True, "wording")
+    assert (diary["guessed_model"], diary["monthly_usd"]) == ("lab/small", None)
+    assert (greet["tier"], greet["guessed_tier"]) == ("strong", "fast")
+    assert (greet["monthly_usd"], greet["guessed_monthly_usd"]) == (8.64, 0.864)
+    advised = [greet[f"recommended_{name}"] for name in ("tier", "model", "monthly_usd")]
+    assert (advised, greet["basis"]) == (["strong", "cloud/strong", 8.64], "pin")
 
 
 def test_jobs_never_advises_moving_a_pin(route, tmp_path):

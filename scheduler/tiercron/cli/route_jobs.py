@@ -37,19 +37,17 @@ def _as_json(advice: Advice, zone: tzinfo) -> dict[str, object]:
     def finding(found: Finding) -> dict[str, object]:
         return asdict(found) | {"at": datetime.fromtimestamp(int(found.at), zone).isoformat()}
 
-    whole = asdict(advice.forecast) | {
+    # Without evidence for a move, the advice is to stay.
+    own, move = advice.forecast, advice.move
+    return asdict(own) | {
+        "recommended_tier": (move or own).tier,
+        "recommended_model": (move or own).model,
+        "recommended_monthly_usd": (move or own).monthly_usd,
+        "basis": "evidence" if move else "pin" if own.pinned else "wording",
         "evidence": list(map(finding, advice.evidence)),
-        "move": advice.move and finding(advice.move),
+        "move": move and finding(move),
         "ready_by_saving_usd": advice.ready_by_saving_usd,
     }
-    if move := advice.move:
-        whole |= {
-            "basis": "evidence",
-            "recommended_tier": move.tier,
-            "recommended_model": move.model,
-            "recommended_monthly_usd": move.monthly_usd,
-        }
-    return whole
 
 
 def _dollars(amount: float | None, estimated: bool) -> str:
@@ -61,9 +59,9 @@ def _dollars(amount: float | None, estimated: bool) -> str:
 def _without_pins(row: Forecast) -> str:
     if not row.pinned:
         return "-"
-    if row.recommended_model == row.model:
+    if row.guessed_model == row.model:
         return "the same model"
-    return f"{row.recommended_tier}, {_dollars(row.recommended_monthly_usd, row.estimated)}"
+    return f"{row.guessed_tier}, {_dollars(row.guessed_monthly_usd, row.estimated)}"
 
 
 def _show(rows: list[Forecast]) -> None:

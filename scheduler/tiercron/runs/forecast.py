@@ -22,17 +22,17 @@ FULL_RESULT = MOST_SHOWN // 4
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
-    """The `recommended_` fields are the route without pins. Their names are the JSON's keys."""
+    """The `guessed_` fields are the route without pins. The names are the JSON's keys."""
 
     job: str
     pin: str | None
     tier: str
     model: str | None
-    recommended_tier: str
-    recommended_model: str | None
+    guessed_tier: str
+    guessed_model: str | None
     runs_per_month: int
     monthly_usd: float | None
-    recommended_monthly_usd: float | None
+    guessed_monthly_usd: float | None
     estimated: bool
     """The job has not run, so its tokens are a guess."""
     pinned: bool
@@ -41,8 +41,6 @@ class Forecast:
     """For `for_each`: the mean of the latest runs, or `max_items` before the first."""
     turns: float | None = None
     """For `tools`: the mean for a run or an item lately, or `max_turns` before the first."""
-    basis: str = "wording"
-    """What the route without pins rests on. Wording is a guess, and no reason to move a pin."""
 
 
 def likely_usage(job: Job, texts: Iterable[str]) -> Usage:
