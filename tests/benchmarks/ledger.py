@@ -30,13 +30,15 @@ INSERT INTO attempts (run_id, job, task, at, seconds, provider, model, key, outc
 SELECT id, job, '', started_at + last, 1.5, 'sim', 'bench-model', 'KEY_' || (1 + (id + last) % 3),
        iif(last, iif(status = 'ok', 'ok', 'malformed'), 'rate_limit'), iif(last, 200, 429), '',
        last * (500 + id % 900), last * 70, 0, 0, last * 0.002
-FROM runs CROSS JOIN (SELECT 0 AS last UNION ALL SELECT 1) WHERE last OR id % 20 = 0;
+FROM runs CROSS JOIN (SELECT 0 AS last UNION ALL SELECT 1)
+WHERE id > {known} AND (last OR id % 20 = 0);
 
 CREATE TEMP TABLE daily AS
 SELECT job, key, date(at, 'unixepoch') AS day, count(*) AS requests, sum(input_tokens) AS tokens_in,
-       sum(output_tokens) AS tokens_out, sum(cost_usd) AS usd
+       sum(output_tokens) AS tokens_out, total(cost_usd) AS usd
 FROM attempts GROUP BY 1, 2, 3;
 
+DELETE FROM spend;
 INSERT INTO spend (dimension, name, day, requests, input_tokens, output_tokens, cost_usd, unpriced,
                    assumed_usd)
 SELECT column1,
@@ -60,13 +62,26 @@ UPDATE jobs SET last_ok =
   (SELECT id FROM runs WHERE job = name AND status = 'ok' ORDER BY slot DESC LIMIT 1);
 """
 
+# The newest runs have read one input and asked one model.
+_STEPS = """
+UPDATE runs SET has_steps = 1 WHERE id > {known} + {runs} - {steps} / 2;
 
-def fill(home, runs, jobs):
+INSERT INTO steps (run_id, key, number, version, kind, status, digest, started_at, seconds, size,
+                   request, result)
+SELECT id, column1, column2, 1, column3, 'ok', hex(id), started_at + column2, 1, 40, '{{}}',
+       '{{"text":"The night passed quietly."}}'
+FROM runs CROSS JOIN (VALUES ('input/log', 0, 'input'), ('output', 1, 'model'))
+WHERE id > {known} + {runs} - {steps} / 2;
+"""
+
+
+def fill(home, runs, jobs, steps=0):
     """The home has been served once, so its tables and its jobs' rows exist."""
     span = DAYS * 86400 - 3600  # Inside the default retention, for the length of the benchmark.
     values = {"runs": runs, "jobs": jobs, "failed": Kind.FAILED.of("")}
     values |= {"first": int(time.time()) - span, "step": span / (runs / jobs)}
+    values |= {"known": home.count("runs"), "steps": steps}
     with closing(sqlite3.connect(home.database)) as db:
         db.executescript("PRAGMA journal_mode=OFF; PRAGMA cache_size=-500000;")
-        db.executescript(_FILL.format(**values))
+        db.executescript((_FILL + _STEPS).format(**values))
         db.execute("PRAGMA journal_mode=WAL")

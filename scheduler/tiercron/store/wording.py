@@ -30,10 +30,12 @@ def known_cost(total: Total) -> float | None:
 
 
 def total_cost(total: Total) -> str:
-    cost = known_cost(total)
-    unknown = f" + {total.unpriced:,} unknown" if total.unpriced and cost else ""
-    assumed = f" ({money(total.assumed_usd)} assumed)" if total.assumed_usd else ""
-    return money(cost) + unknown + assumed
+    return money(known_cost(total)) + cost_caveat(total)
+
+
+def cost_caveat(total: Total) -> str:
+    unknown = f" + {total.unpriced:,} unknown" if total.unpriced and total.cost_usd else ""
+    return unknown + (f" ({money(total.assumed_usd)} assumed)" if total.assumed_usd else "")
 
 
 def lateness(run: Run) -> float | None:

@@ -47,5 +47,9 @@ def draw(bars: Sequence[Bar], unit: Callable[[float], str], name: str) -> Markup
         if bar.unsure:
             parts.append(f'<text class="unknown" x="{x:.2f}%" y="{y}" dy="-4">?</text>')
     parts.append(f'<text y="100%" dy="18">{bars[0].label}</text>')
+    if len(bars) > 6:
+        middle = len(bars) // 2
+        place = f'x="{step * (middle + 0.5):.2f}%" y="100%" dy="18"'
+        parts.append(f'<text {place} class="middle">{bars[middle].label}</text>')
     parts.append(f'<text x="100%" y="100%" dy="18" class="end">{bars[-1].label}</text>')
     return Markup(f'<svg class="chart" role="img" aria-label="{name}">{"".join(parts)}</svg>')

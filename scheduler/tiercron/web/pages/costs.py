@@ -30,10 +30,12 @@ def last_days(context: Context, count: int) -> list[date]:
 
 
 def chart_of_days(days: Sequence[date], daily: Mapping[str, Total]) -> Markup:
+    on_the_axis = days[0], days[len(days) // 2], days[-1]
+
     def bar(day: date) -> Bar:
         if total := daily.get(str(day)):
             return Bar(total.cost_usd, f"{day:%d %b}", total_cost(total), bool(total.unpriced))
-        return Bar(0, f"{day:%d %b}" if day in (days[0], days[-1]) else "", "")
+        return Bar(0, f"{day:%d %b}" if day in on_the_axis else "", "")
 
     return charts.draw(list(map(bar, days)), money, f"The cost of each of {len(days)} days")
 
