@@ -4,13 +4,15 @@ import json
 import shutil
 import time
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 
 import httpx
 
 from tests.benchmarks.homes import Home, free_address
 from tests.benchmarks.ledger import fill
 from tests.benchmarks.processes import require
-from tests.benchmarks.report import duration, megabytes, table, times, verdict
+from tests.benchmarks.report import duration, medians, megabytes, table, times, verdict
 from tests.support.agents import tool_call
 from tiercron.drill.simulator import Simulator
 
@@ -32,6 +34,13 @@ _OF_RUNS = {
     "A search that the last matches": f"/runs/3?q=T-{_ITEMS - 1}",
     "One item": "/runs/3/items/5000",
 }
+
+
+@dataclass
+class _Reply:
+    seconds: float
+    cpu: float
+    """The daemon's. Other work on the machine adds to both times alike, which flatters a ratio."""
 
 
 def dashboard(rounds=25):
@@ -71,28 +80,26 @@ def _measure(rounds, homes):
     full = homes["full"][0]
     with ExitStack() as stack:
         client = stack.enter_context(httpx.Client(trust_env=False, timeout=60))
-        for home, _ in homes.values():
-            stack.enter_context(home.serve())
+        daemons = {side: stack.enter_context(home.serve()) for side, (home, _) in homes.items()}
 
         def get(side, path):
-            began = time.perf_counter()
+            used, began = daemons[side].cpu(), time.perf_counter()
             status = client.get(f"http://{homes[side][1]}{path}").status_code
             require(status == 200, f"{path} gave {status}")
-            return time.perf_counter() - began
+            return _Reply(time.perf_counter() - began, daemons[side].cpu() - used)
 
         def row(label, path, small):
             first = get("full", path)
-            pairs = [(get(small, path), get("full", path)) for _ in range(rounds)]
-            # Other work on the machine adds the same to both medians, which flatters their ratio.
-            few, many = map(min, zip(*pairs, strict=True))
-            ratio = times(many / few), verdict("5x", many <= 5 * few)
-            return label, duration(few), duration(many), *ratio, duration(first)
+            sides = {side: partial(get, side, path) for side in (small, "full")}
+            few, many = medians(rounds, sides).values()
+            ratios = many.seconds / few.seconds, many.cpu / few.cpu
+            wall = duration(few.seconds), duration(many.seconds), times(ratios[0])
+            cpu = duration(few.cpu), duration(many.cpu), times(ratios[1])
+            return label, *wall, *cpu, verdict("5x", max(ratios) <= 5), duration(first.cpu)
 
         stored = f"{full.count('runs'):,} runs and {full.count('steps'):,} steps"
-        title, head = (
-            f"{stored} ({megabytes(full.megabytes())})",
-            ["full", "ratio", "must", "first"],
-        )
+        title = f"{stored} ({megabytes(full.megabytes())})"
+        head = ["full", "ratio", "CPU", "CPU, full", "ratio", "must", "CPU, first reply"]
         table(title, ["", "no runs", *head], (row(f"`{p}`", p, "empty") for p in _PAGES))
         table(title, ["", "that run", *head], (row(*each, "few") for each in _OF_RUNS.items()))
     require(min(full.count("runs"), full.count("steps")) >= _RUNS, "the history was pruned")

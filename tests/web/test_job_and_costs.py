@@ -97,6 +97,16 @@ async def test_every_job_budget_and_day_can_be_reached(folder):
     assert "Wed 03 Mar" in week and "Tue 02 Mar" not in week
 
 
+async def test_a_late_charge_to_an_earlier_day_shows_at_once(board):
+    for back, shown in (
+        (1, "1 4,200 310 $1.00"),
+        (0, "2 8,400 620 $2.00"),
+        (1, "3 12,600 930 $3.00"),
+    ):
+        spend(board, "repo-digest", BREAKFAST - back * DAY, 1)
+        assert f"repo-digest {shown}" in await board.text("/costs?by=job")
+
+
 async def test_a_price_is_asked_for_only_where_there_is_none(board):
     spend(board, "repo-digest", BREAKFAST, None, model="a/new")
     text = await board.text("/costs")

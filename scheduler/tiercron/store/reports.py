@@ -61,12 +61,13 @@ def usage_of(made: Sequence[Attempt]) -> Usage:
     return sum(each, Usage())
 
 
-def totals(conn: Connection, by: str, first_day: str) -> list[Total]:
+def totals(conn: Connection, by: str, first_day: str, before: str = "9999") -> list[Total]:
     """Spending from `first_day` on, by `job`, `model`, `key` or `day`."""
     name = spend.c.day if by == "day" else spend.c.name
     sums = [func.sum(spend.c[column]).cast(spend.c[column].type) for column in Total.__slots__[1:]]
     query = select(name, *sums).where(spend.c.dimension == ("home" if by == "day" else by))
-    query = query.where(spend.c.day >= first_day).group_by(name).order_by(name)
+    query = query.where(spend.c.day >= first_day, spend.c.day < before)
+    query = query.group_by(name).order_by(name)
     return [Total(*row) for row in conn.execute(query)]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
+from functools import lru_cache
 
 from markupsafe import Markup
 from starlette.exceptions import HTTPException
@@ -52,7 +53,12 @@ def show(context: Context, request: Request) -> Response:
     if by == "day":
         shares = list(reversed(daily.values()))
     else:
-        shares = context.read(reports.totals, by, first)
+        past = tuple(total for day, total in daily.items() if day < today)
+        by_name = dict(_before_today(context, by, first, today, past))
+        for total in context.read(reports.totals, by, today):
+            earlier = by_name.get(total.name)
+            by_name[total.name] = summed((earlier, total), total.name) if earlier else total
+        shares = list(by_name.values())
         shares.sort(key=lambda total: (-total.cost_usd, -total.requests))
     whole, caps = summed(daily.values()), spending.caps("", catalog.home.settings.budget, today)
     budgets = {name: job.budget for name, job in catalog.jobs.items() if job.budget}
@@ -76,6 +82,14 @@ def show(context: Context, request: Request) -> Response:
         page=page,
         more=len(shares) > page * _PER_PAGE,
     )
+
+
+@lru_cache(16)
+def _before_today(
+    context: Context, by: str, first_day: str, today: str, home: tuple[Total, ...]
+) -> Mapping[str, Total]:
+    """Summed again only when the `home`'s totals for these days change, as by a late batch."""
+    return {total.name: total for total in context.read(reports.totals, by, first_day, today)}
 
 
 def _without_price(context: Context, first_day: str) -> list[str]:
