@@ -73,6 +73,7 @@ async def test_the_answer_comes_first_and_its_raw_text_is_a_click_away(folder, s
         ("3. c\n4. d", '<ol start="3">'),
         ("2*3*4 in __init__", "2*3*4 in __init__"),
         ('{"a":["<i>","\\u202e"]}', "[\n    &quot;&lt;i&gt;&quot;,\n    &quot;\\u202e"),
+        ('[{"a": "*b*", "c', "&quot;*b*&quot;, &quot;c</pre>"),
         ("> " * 100 + "deep", "&gt; deep</pre>"),
     ],
 )

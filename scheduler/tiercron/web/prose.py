@@ -1,6 +1,7 @@
 """A model's answer as HTML that loads nothing and runs nothing."""
 
 import json
+import re
 from contextlib import suppress
 from functools import lru_cache
 from html import escape
@@ -13,6 +14,7 @@ from tiercron.core.redaction import printable
 if TYPE_CHECKING:
     from tiercron.alerts.document import Node
 
+_JSON_START = re.compile(r'[\s\[]*\{\s*"')
 _TAGS = {
     "root": "div",
     "paragraph": "p",
@@ -35,6 +37,8 @@ def _formatted(text: str) -> str:
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return _as_it_is(json.dumps(json.loads(text), indent=2, ensure_ascii=False))
+        if _JSON_START.match(text):  # It has been cut, so it does not parse.
+            return _as_it_is(text)
     try:
         return _html(parse(text))
     except Unformattable:
