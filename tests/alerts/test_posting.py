@@ -128,7 +128,7 @@ def test_a_command_sums_up_its_requests_and_names_the_refused_item(folder, sim):
     folder.write("list.txt", "".join(f"{number}\n" for number in range(30)))
     inputs = {"list": {"file": "list.txt", "format": "lines"}}
     folder.job(inputs=inputs, for_each="list", deliver_each={"http": url})
-    assert folder.cli("run", "job").stderr.splitlines()[-2:] == [
+    assert folder.cli("run", "job", code=1).stderr.splitlines()[-2:] == [
         f"delivery to {sim.origin}: sent (29 times)",
         f"delivery to {sim.origin}: dropped: HTTP 400 for item 7",
     ]
@@ -141,7 +141,7 @@ def test_an_old_put_does_not_replace_a_newer_one(folder, sim):
     deliver = [{"http": url, "method": "PUT"} for url in (urls[0], urls[1] + "?{{ output }}")]
     folder.job(command="cat in.txt", deliver=deliver)
     folder.write("in.txt", "old")
-    folder.cli("run", "job")
+    folder.cli("run", "job", code=1)
     folder.cli("retry", 1, code=1)  # It is refused again.
     status[0], before = 200, len(sim.visits)
     folder.write("in.txt", "new")
@@ -161,7 +161,7 @@ def test_retry_sends_what_was_refused_with_the_mended_headers(folder, sim):
 
     url = sim.route("/x", desk)
     job("wrong")
-    folder.cli("run", "job")
+    folder.cli("run", "job", code=1)
     assert "`tiercron retry 1` sends them again" in sim.messages[0].body
     job("right")
     assert folder.cli("retry", 1).stderr.count(": sent") == 3

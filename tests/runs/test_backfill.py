@@ -5,6 +5,7 @@ import signal
 import subprocess
 
 import pytest
+from sqlalchemy import insert, select
 
 from tests.runs.test_retry import echo
 from tests.runs.test_steps import change
@@ -151,6 +152,28 @@ async def test_a_backfill_takes_over_from_a_process_that_was_killed(night):
         await engine.runtime.store.write(manual_runs.backfill, hand.job(), "dead", START, slot)
         done = await hand.backfill(slot, START - 1)
     assert [(run.id, run.status) for run in done] == [(1, "ok"), (2, "ok")]
+
+
+@virtual
+async def test_a_retry_takes_over_from_a_dead_process_but_not_from_a_live_one(night):
+    night.job(timeout="20m")
+    night.sim.answer(delay=600)
+    async with night.engine() as one, night.engine() as other:
+        hand = Hand(one)
+        async with night.engine() as killed:
+            owner, lease = killed.runtime.owner, await one.runtime.store.read(owners_table)
+        await one.runtime.store.write(lambda conn: conn.execute(insert(owners), lease[owner]))
+        await one.runtime.store.write(manual_runs.start, hand.job(), owner, START)
+        assert (await hand.retry(1)).status == "ok"
+        live = asyncio.create_task(Hand(other).run())
+        await asyncio.sleep(1)
+        with pytest.raises(UsageError, match="run 2 is still running"):
+            await hand.retry(2)
+        await live
+
+
+def owners_table(conn):
+    return {row.id: row._asdict() for row in conn.execute(select(owners))}
 
 
 @virtual

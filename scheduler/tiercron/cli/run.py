@@ -40,6 +40,7 @@ from tiercron.runs.by_hand import Session
 from tiercron.runs.runner import ByHand
 from tiercron.store import outbox, runs
 from tiercron.store.database import Database
+from tiercron.store.run_details import RunDetails
 from tiercron.store.tables import Run
 from tiercron.store.wording import money
 
@@ -114,9 +115,7 @@ def retry(run_id: int, fresh: bool, wait: float | None, as_json: bool) -> None:
     if before.digest and before.status != Status.OK and not (before.has_steps or fresh):
         say(f"The inputs of run {run_id} are no longer kept, so they are read again.", err=True)
     in_session(home, job, wait, lambda s: s.retry(run_id, job, fresh))
-    ended = (m for m, _ in records.read_run(home, run_id).deliveries if m.sent_at and m.error)
-    refused = any(outbox.is_http(m.target) and m.error != outbox.OVERTAKEN for m in ended)
-    report(home, run_id, as_json, exit_code=1 if refused else None)
+    report(home, run_id, as_json)
 
 
 @click.command()
@@ -186,7 +185,7 @@ def backfill(name: str, first: str, last: str, wait: float | None, as_json: bool
         print_json([records.whole_run_json(record, home.settings.timezone) for record in stored])
     elif not done:
         say(f"Every slot of {job.name} in that range has an ok run, or there is none.")
-    codes = {_EXIT_CODES.get(Status(record.run.status), 1) for record in stored}
+    codes = set(map(_exit_code, stored))
     sys.exit(1 if 1 in codes else max(codes, default=0))
 
 
@@ -268,7 +267,14 @@ def report(
             for line in records.question_lines(record, zone):
                 say(f"question to {line}", err=True)
             print_awaiting(record, zone, _MOST_AWAITING, err=True)
-    sys.exit(_EXIT_CODES.get(Status(run.status), 1) if exit_code is None else exit_code)
+    sys.exit(_exit_code(record) if exit_code is None else exit_code)
+
+
+def _exit_code(record: RunDetails) -> int:
+    """A delivery that will be tried again is no failure, but an `http` request given up is."""
+    ended = (message for message, _ in record.deliveries if message.sent_at and message.error)
+    given_up = any(outbox.is_http(m.target) and m.error != outbox.OVERTAKEN for m in ended)
+    return _EXIT_CODES.get(Status(record.run.status), 1) or int(given_up)
 
 
 def _saving(mode: str, usd: float | None, why_live: str | None) -> str:

@@ -107,6 +107,7 @@ class Session:
         """Also sends the run's `http` requests that were given up, which may be all it needs."""
         from tiercron.runs.delivery.http_delivery import mended
 
+        await self._wait_for_dead_owners(job, only=run_id)
         runtime, mend = self._runtime, partial(mended, job, self._runtime.home.env)
         hosts = await runtime.store.write(outbox.send_again, run_id, mend, runtime.clock())
         for host in hosts:
@@ -178,10 +179,11 @@ class Session:
             ids += ran + left_alone
         return ids
 
-    async def _wait_for_dead_owners(self, job: Job) -> None:
+    async def _wait_for_dead_owners(self, job: Job, only: int | None = None) -> None:
         """A live owner soon renews its lease. A dead one's runs are recovered when it ends."""
         store = self._runtime.store
-        doubted = await store.read(manual_runs.leases, job.name)
+        leases = await store.read(manual_runs.leases, job.name)
+        doubted = {lease for lease in leases if only in (None, lease[0])}
         if doubted:
             self._how.say(f"Waiting to see whether run {min(doubted)[0]} still has a process.")
         while doubted:

@@ -203,7 +203,7 @@ def slots_done(conn: Connection, job: str, first: float, last: float) -> dict[fl
 
 
 def leases(conn: Connection, job: str) -> set[tuple[int, float | None]]:
-    """The claimed runs that a backfill of the job may meet, each with its owner's lease."""
+    """The claimed runs that a backfill or a retry may meet, each with its owner's lease."""
     its = (runs.c.job == job) | (runs.c.manual & (runs.c.trigger == Trigger.AFTER))
     query = select(runs.c.id, owners.c.lease_until).outerjoin(owners, owners.c.id == runs.c.owner)
     found = conn.execute(query.where(OPEN, runs.c.owner.is_not(None), its))
