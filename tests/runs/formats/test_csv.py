@@ -145,3 +145,15 @@ def test_whatever_the_csv_module_writes_is_read_back():
         writer.writeheader()
         writer.writerows(rows)
         assert values(text.getvalue(), "csv") == rows, text.getvalue()
+
+
+@pytest.mark.parametrize(
+    "footer", ["Confidential", "Confidential,", "Total,3\nTLP:RED\nPage 1", "\nExported by Jo"]
+)
+def test_a_footer_is_no_item(footer):
+    assert [row["name"] for row in values(f"name,n\nAl,1\nBo,2\n{footer}\n", "csv")] == ["Al", "Bo"]
+
+
+def test_a_footer_hides_no_row():
+    assert values("name,n\nAl,1\nBo,\nConfidential,", "csv")[-1] == {"name": "Bo", "n": ""}
+    assert "line 3 has 1 cell" in str(refusal(values, "id,name\n1,Al\n2\nConfidential", "csv"))

@@ -76,12 +76,14 @@ def objects(
     # On one line, and without a column that is called Confidential: its cells mark their own rows.
     words = [str(header.cells[column]).strip() for column in filled(header.cells)]
     around(",".join(word for word in words if len(words) == 1 or word.casefold() != "confidential"))
-    footer: deque[list[Any]] = deque(maxlen=SAMPLE)
     names, unnamed = _names(header.cells)
     width, named = len(header.cells), filled(header.cells)[-1] + 1
     # Some programs end every row but the header with a separator.
-    widest = max(width, min((len(row.cells) for row in below), default=0))
-    for number, cells, _ in _without_total(chain(below, rows), around):
+    widest = max(width, min((len(row.cells) for row in below if row.cells[1:]), default=0))
+    rows = chain(below, rows)
+    for number, cells, _ in _without_total(
+        _without_footer(rows, around) if named > 1 else rows, around
+    ):
         if len(cells) != width and (not named <= len(cells) <= widest or any(cells[named:])):
             raise _ragged(f"{unit} {number}", len(cells), f"{unit} {header.number}", width)
         if width > 1 and cells == header.cells:  # Files were joined, or the header is on each page.
@@ -90,13 +92,28 @@ def objects(
         for name in unnamed:
             if not str(value.get(name, "")).strip():
                 value.pop(name, None)
-        if named > 1 and sum(cell != "" for cell in cells) == 1:
-            footer.append(cells)
-        else:
-            footer.clear()
         yield number, value
-    # Last rows of one cell stay items, but may be notes on the whole table.
-    around("\n".join(map(as_note, footer)))
+
+
+def _without_footer(rows: Iterator[Row], around: Around) -> Iterator[Row]:
+    """Last rows of one cell may be notes on the whole table. Only sure ones are left out."""
+    last: deque[Row] = deque()
+    for row in rows:
+        last.append(row)
+        kept = SAMPLE if sum(cell != "" for cell in row.cells) == 1 else 0
+        while len(last) > kept:
+            yield last.popleft()
+    if not last:
+        return
+    from tiercron.routing.privacy import find_marking
+
+    around("\n".join(as_note(row.cells) for row in last))
+    in_footer = False  # Before it, a line without separators may be a row that was cut off.
+    for row in last:
+        text = str(row.cells[filled(row.cells)[0]])
+        in_footer = in_footer or row.after_gap or bool(find_marking(text))
+        if not ((in_footer and len(row.cells) == 1) or find_marking(text, alone=True)):
+            yield row
 
 
 def _without_total(rows: Iterator[Row], around: Around) -> Iterator[Row]:
