@@ -10,7 +10,8 @@ from tests.support.night import DAY, HOUR, START, run_now, virtual
 from tiercron.core.errors import UsageError
 from tiercron.core.messages import Usage
 from tiercron.drill.simulator import Response
-from tiercron.store import retention
+from tiercron.runs.preview import dry_run
+from tiercron.store import retention, run_details, runs
 
 CARD = " ".join(["4111", "1111", "1111", "1111"])
 ROWS = [{"file": "out.csv", "append": True}]
@@ -481,3 +482,43 @@ async def test_an_alert_names_a_broken_file_unless_its_name_is_sensitive(night, 
     async with night.engine() as engine:
         await run_now(engine)
     assert told in night.messages[0].body and CARD not in night.messages[0].body
+
+
+@pytest.mark.parametrize(
+    ("field", "least", "most"),
+    [
+        ({"enum": ["bug", "billing"]}, 7, 25),
+        ({"type": "array", "items": {"type": "string", "maxLength": 30}, "maxItems": 5}, 50, 120),
+        ({"type": "string"}, 500, 500),
+    ],
+)
+@virtual
+async def test_a_dry_run_sizes_answers_by_the_schema_and_later_by_real_ones(
+    night, field, least, most
+):
+    triage(night, {"only_new": False}, json_schema={"properties": {"label": field}})
+    night.sim.answer("{}", usage=Usage(10, 700))
+    tickets(night, 1)
+    async with night.engine() as engine:
+        hand = Hand(engine)
+        guess = await dry_run(engine.runtime, engine.gateway, hand.job())
+        await hand.run(trial=True)
+        measured = await dry_run(engine.runtime, engine.gateway, hand.job())
+    assert least <= guess.usage.output_tokens <= most
+    assert measured.usage.output_tokens == 700
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fourth"),
+    [("password: {{ item.body }}", "skipped"), (f"{CARD} {{{{ item.id }}}}", "blocked")],
+)
+@virtual
+async def test_an_item_that_makes_its_prompt_sensitive_is_set_aside(night, prompt, fourth):
+    triage(night, prompt=prompt)
+    tickets(night, 1, t1="hunter2" + "-Xy9")
+    async with night.engine() as engine:
+        assert [(await run_now(engine)).status for _ in range(4)] == ["blocked"] * 3 + [fourth]
+        first = await engine.runtime.store.read(runs.get, 1)
+        (listed,) = (await engine.runtime.store.read(run_details.read, first)).not_done
+    assert not asked(night)
+    assert listed.sensitive == (fourth == "skipped")

@@ -1,5 +1,6 @@
 """What a job costs in a month as it is routed, and what it would without its pins."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import ceil, inf
@@ -18,6 +19,8 @@ MONTH = 30 * 86400
 LIKELY_OUTPUT = 500
 FULL_RESULT = MOST_SHOWN // 4
 """The tokens of a tool's result that is as long as a model gets at once."""
+_PER_VALUE = 4
+"""The tokens of a number, or of the quotes or brackets around a value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +48,28 @@ class Forecast:
 
 def likely_usage(job: Job, texts: Iterable[str]) -> Usage:
     cap = job.params.get("max_tokens")
-    output = min(cap, LIKELY_OUTPUT) if isinstance(cap, int) else LIKELY_OUTPUT
-    return Usage(sum(map(likely_tokens, texts)), output)
+    fitting = inf if job.tools else _longest_fitting(job.json_schema)
+    output = min(LIKELY_OUTPUT, fitting, cap if isinstance(cap, int) else inf)
+    return Usage(sum(map(likely_tokens, texts)), ceil(output))
+
+
+def _longest_fitting(schema: object) -> float:
+    """The tokens of the longest answer that a schema plainly allows, taking it to add no field."""
+    match schema:
+        case {"enum": [*values]}:
+            return max((likely_tokens(json.dumps(v, default=str)) for v in values), default=inf)
+        case {"const": value}:
+            return _longest_fitting({"enum": [value]})
+        case {"type": "boolean" | "integer" | "number" | "null"}:
+            return _PER_VALUE
+        case {"type": "string", "maxLength": int(length)}:
+            return _PER_VALUE + length / 3
+        case {"type": "array", "items": each, "maxItems": int(most)} if most:
+            return _PER_VALUE + most * (1 + _longest_fitting(each))
+        case {"properties": dict(fields)} if fields:
+            sizes = (likely_tokens(f'"{n}": ,') + _longest_fitting(s) for n, s in fields.items())
+            return _PER_VALUE + sum(sizes)
+    return inf
 
 
 def long_conversation(settings: Settings, job: Job, hop: Hop, first: Usage) -> float | None:

@@ -22,6 +22,7 @@ from tiercron.runs.items.item_lists import ItemList
 from tiercron.runs.job_run import JobRun
 from tiercron.store.blobs import Document
 from tiercron.store.outputs import NO_ITEMS
+from tiercron.store.reports import mean_usage
 from tiercron.store.runtime import Runtime
 
 _SAMPLE = 100
@@ -87,6 +88,9 @@ async def dry_run(
     tools = call.request.tools
     told = [f"{tool.name} {tool.description} {json.dumps(tool.schema)}" for tool in tools]
     each = [likely_usage(job, (*call.request.texts(), *told)) for call in calls]
+    if not tools and (measured := (await runtime.store.read(mean_usage)).get(job.name)):
+        # No guess can know how long the model reasons before it answers.
+        each = [replace(usage, output_tokens=measured.output_tokens) for usage in each]
     costs = [pricing.cost(settings, chain[0], usage, job.params) for usage in each]
     scale = 1 if listed is None else len(listed) / len(each)
     usage = Usage(

@@ -17,7 +17,9 @@ from tiercron.core.errors import Blocked, Failed, NotNow
 from tiercron.core.items import Item, ItemResult
 from tiercron.core.messages import Image
 from tiercron.core.outcomes import DELIVERED, NOT_DONE, OUTPUT, ItemStatus, StepKind, StepStatus
+from tiercron.failover.call import NoLocalModel
 from tiercron.llm.structured import parse, strip_fences
+from tiercron.routing.classifier import without_tags
 from tiercron.runs import templates
 from tiercron.runs.delivery.item_delivery import ItemDeliveries
 from tiercron.runs.delivery.run_delivery import Delivery
@@ -224,9 +226,18 @@ class EachItem:
             if not self._wait or error.retry_at < self._wait.retry_at:
                 self._wait = error
         except Failed as error:
-            self._failed(number, error, bool(part.caller.sensitive_reason))
+            sensitive = bool(part.caller.sensitive_reason) or await self._made_prompt_sensitive(
+                error
+            )
+            self._failed(number, error, sensitive)
         await part.saved()
         run.bytes_stored += part.bytes_stored
+
+    async def _made_prompt_sensitive(self, error: Failed) -> bool:
+        """An item that is harmless alone may do so, as in `password: {{ item.p }}`."""
+        job = self._run.job
+        shared = without_tags(f"{job.system or ''}\n{job.prompt}")
+        return isinstance(error, NoLocalModel) and not await self._is_sensitive(shared)
 
     async def _reuse(self, part: JobRun, number: int) -> None:
         if found := self._unused.pop(item_hash(self._listed, number), None):
@@ -245,6 +256,8 @@ class EachItem:
         )
         tally, fault = self._tally, fault_of(error, own=own, sensitive=sensitive)
         tally.add_fault(number, fault)
+        if sensitive:
+            tally.sensitive.add(number)
         if any(cause.startswith(Kind.BUDGET.of()) for cause in error.causes) and not sensitive:
             self._stop = self._stop or error
         elif not (tally.ok or isinstance(error, Blocked) or number in self._known_bad):
@@ -296,7 +309,7 @@ class EachItem:
         run.notices += sorted(tally.notices.difference(run.notices))
         if tally.first_trouble:
             number, trouble = tally.first_trouble
-            marked = run.caller.sensitive_reason or run.job.redacts or number in tally.sensitive
+            marked = run.caller.sensitive_reason or run.job.redacts
             hidden = marked or await self._is_private(number)
             name = f"number {number}" if hidden else listed[number].key
             some = f"{tally.troubled:,} of {len(listed):,} items"
@@ -322,7 +335,9 @@ class EachItem:
 
     async def _is_private(self, number: int) -> bool:
         listed, item = self._listed, self._listed[number]
-        marked = number in listed.inherited or number in listed.redacted
+        marked = any(
+            number in each for each in (listed.inherited, listed.redacted, self._tally.sensitive)
+        )
         return marked or await self._is_sensitive(f"{flatten(item.value)}\n{item.key}")
 
     def _record(self, done: list[str]) -> None:
