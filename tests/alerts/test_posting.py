@@ -190,3 +190,14 @@ async def test_requests_to_a_dead_host_are_given_up_and_can_be_sent_again(night)
         await Hand(daemon.engine).retry(1)
         await night.until(3.6 * DAY)
     assert len(night.sim.visits) == before + 2 and "recovered" in night.titles[-1]
+
+
+def test_alerts_counts_like_requests_and_show_counts_each_file_once(folder, sim):
+    url = sim.route("/x", lambda _: Response(status=429, headers={"retry-after": "600"}))
+    each = [{"http": url}, {"file": "log.txt", "append": True}]
+    inputs = {"t": {"command": "seq 30"}}
+    folder.job(inputs=inputs, for_each="t", deliver=each[1], deliver_each=each)
+    assert "delivery to log.txt: sent" in folder.cli("run", "job").stderr
+    assert folder.json("show", 1)["omitted"]["deliveries"] == 0
+    lines = [line for line in folder.cli("alerts").stdout.splitlines() if "not sent yet" in line]
+    assert len(lines) <= 2 and " requests) is not sent yet" in lines[0] + lines[-1]

@@ -1,6 +1,7 @@
 """What a job remembers of its items moves to PostgreSQL, and the commands read it there."""
 
 from tests.cli.test_items import triage
+from tiercron.drill.simulator import Response
 
 
 def test_items_are_moved_shown_retried_and_forgotten(postgres, folder):
@@ -17,3 +18,11 @@ def test_items_are_moved_shown_retried_and_forgotten(postgres, folder):
     counts = folder.json("items", "job")["counts"]
     assert counts == {"done": 5, "failed": 1, "blocked": 1, "set-aside": 0}
     assert folder.json("items", "job", "--status", "done", "--forget-all") == {"forgotten": 5}
+
+
+def test_unsent_requests_are_counted(postgres, folder, sim):
+    folder.settings(database=postgres.create())
+    url = sim.route("/x", lambda _: Response(status=429, headers={"retry-after": "600"}))
+    folder.job(inputs={"t": {"command": "seq 30"}}, for_each="t", deliver_each={"http": url})
+    folder.cli("run", "job")
+    assert " requests) is not sent yet" in folder.cli("alerts").stdout

@@ -14,6 +14,7 @@ from tests.support.homes import until
 from tests.support.night import DAY, HOUR, START, virtual
 from tiercron.core.errors import UsageError
 from tiercron.store import manual_runs, runs, steps, webhooks
+from tiercron.store.tables import owners
 
 DAYS = "backfill", "job", "--from", "2026-06-01", "--to", "2026-06-02"
 LOCAL = "lab/small"

@@ -35,3 +35,11 @@ async def test_the_failure_names_the_condition(night):
 async def test_a_wrong_condition_is_not_paid_for(night, condition):
     result = await ran(night, expect=condition)
     assert result.reason.startswith("expect: ") and not night.sim.requests
+
+
+@pytest.mark.parametrize("fields", [{}, {"inputs": {"t": {"command": "seq 1"}}, "for_each": "t"}])
+def test_show_does_not_call_such_an_answer_malformed(folder, fields):
+    folder.job(expect="false", **fields)
+    folder.cli("run", "job", code=1)
+    shown = folder.cli("show", 1).stdout
+    assert "failed expect" in shown and "malformed" not in shown

@@ -118,7 +118,7 @@ def alerts(limit: int, as_json: bool) -> None:
     zone = home.settings.timezone
     with Database.of(home) as database:
         found = database.read(incidents.latest, limit)
-        messages = [] if as_json else database.read(outbox.unsent)
+        messages = [] if as_json else database.read(outbox.unsent_in_brief)
     if as_json:
         times = "opened_at", "seen_at", "told_at", "healed_at", "closed_at"
         print_json(
@@ -144,12 +144,13 @@ def alerts(limit: int, as_json: bool) -> None:
         if not incident.closed_at:
             for line in f"{incident.body}\n{affected(incident)}".strip().splitlines():
                 say(f"  {line}")
-    for message in messages[:limit]:
+    for message, count in messages[:limit]:
         kind = "question" if message.question else "delivery"
         what = f"the {kind} of run {message.run_id}" if message.run_id else "an alert"
-        say(f"{what} to {destination(message)} is {message_state(message, zone)}")
-    if len(messages) > limit:
-        say(f"And {len(messages) - limit:,} more messages are not sent yet: `--limit` lists more.")
+        many = f" ({count:,} requests)" if count > 1 else ""
+        say(f"{what} to {destination(message)}{many} is {message_state(message, zone)}")
+    if more := sum(count for _, count in messages[limit:]):
+        say(f"And {more:,} more messages are not sent yet: `--limit` lists more.")
 
 
 @click.command()

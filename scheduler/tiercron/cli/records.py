@@ -111,7 +111,7 @@ def step_json(step: Step, zone: tzinfo) -> dict[str, Any]:
 
 
 def whole_run_json(record: RunDetails, zone: tzinfo) -> dict[str, Any]:
-    requests, sent = record.requests, sum(count for _, count in record.deliveries)
+    requests, sent = record.requests, record.delivery_count
     return run_json(record.run, requests.listed, zone, requests.usage) | {
         "deliveries": [message_json(message, zone) for message in record.messages],
         "questions": [message_json(message, zone) for message in record.questions],

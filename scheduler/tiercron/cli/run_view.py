@@ -21,6 +21,7 @@ from tiercron.store.wording import (
     counts_in_words,
     item_counts,
     money,
+    outcome_words,
     short_time,
     with_mode,
 )
@@ -162,7 +163,7 @@ def _asked(attempt: Attempt) -> str:
 def _print_attempts(made: Sequence[Attempt], zone: tzinfo) -> None:
     many = len(made) > _MOST_ATTEMPTS
     if many:
-        _print_counts("Requests", Counter((_asked(a), a.outcome) for a in made))
+        _print_counts("Requests", Counter((_asked(a), outcome_words(a)[0]) for a in made))
         made = [attempt for attempt in made if attempt.outcome != "ok"][-_LAST_FAILURES:]
     if made:
         say()
@@ -173,7 +174,10 @@ def _print_attempts(made: Sequence[Attempt], zone: tzinfo) -> None:
                     short_time(a.at, zone)[11:],
                     _asked(a),
                     a.key or "",
-                    (f"{a.outcome} {a.http_status or ''}", COLOURS.get(a.outcome, "red")),
+                    (
+                        " ".join(str(word) for word in outcome_words(a) if word),
+                        COLOURS.get(a.outcome, "red"),
+                    ),
                     span(a.seconds),
                     _cut(a.detail) if many else a.detail,
                 )

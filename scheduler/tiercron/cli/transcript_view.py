@@ -19,7 +19,7 @@ from tiercron.core.redaction import printable
 from tiercron.store.reports import usage_of
 from tiercron.store.run_details import RunDetails
 from tiercron.store.transcript import Call, Excerpt, Transcript, Turn
-from tiercron.store.wording import money, short_time
+from tiercron.store.wording import money, outcome_words, short_time
 
 _PROMPT_LINES, _SAID_LINES, _RESULT_LINES = 12, 8, 3
 _LONGEST_CALL = 240
@@ -140,11 +140,13 @@ class _Printer:
 
     def _failures(self, turn: Turn, indent: str) -> None:
         failed = Counter(
-            (f"{a.provider}/{a.model}", a.key, a.outcome, a.http_status)
+            (f"{a.provider}/{a.model}", a.key, *outcome_words(a))
             for a in turn.attempts
             if a.outcome != Outcome.OK
         )
-        details = {(f"{a.provider}/{a.model}", a.key, a.outcome): a.detail for a in turn.attempts}
+        details = {
+            (f"{a.provider}/{a.model}", a.key, outcome_words(a)[0]): a.detail for a in turn.attempts
+        }
         for (model, key, outcome, status), count in failed.items():
             words = " ".join(str(word) for word in (model, key, outcome, status) if word)
             words += f", {count} times" if count > 1 else ""

@@ -82,6 +82,15 @@ class Failure:
     """As in a `Reply`."""
     limits: tuple[RateLimit, ...] = ()
 
+    @property
+    def failed_expect(self) -> bool:
+        """The provider did well, and only the job finds fault with the answer."""
+        return self.outcome is Outcome.MALFORMED and self.detail.startswith(UNMET)
+
+
+UNMET = "the answer does not meet `expect`"
+"""How the detail of such a failure begins."""
+
 
 def ending_warning(unknown_ending: str) -> str:
     return f"the answer may be incomplete: the provider ended it with '{unknown_ending}'"

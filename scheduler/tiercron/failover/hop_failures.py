@@ -37,6 +37,8 @@ class HopFailure:
 
 
 def describe(failure: Failure) -> str:
+    if failure.failed_expect:
+        return failure.detail
     code = coded(failure.outcome, failure.status)
     return f"{code} ({failure.detail})" if failure.detail else code
 

@@ -159,7 +159,7 @@ class Sender:
 
     def redact(self, failure: Failure) -> Failure:
         """Leave out a provider's words if they may paraphrase the sensitive text that it got."""
-        if self.caller.sensitive_reason and failure.status:
+        if self.caller.sensitive_reason and failure.status and not failure.failed_expect:
             return replace(failure, detail="")
         return failure
 

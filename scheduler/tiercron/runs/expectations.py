@@ -1,6 +1,7 @@
 """What a job asks of its answer: `json_schema`, and the conditions in `expect`."""
 
 from tiercron.core.errors import Failed
+from tiercron.core.outcomes import UNMET
 from tiercron.failover.call import Check, Unfit
 from tiercron.llm.structured import json_check, parse
 from tiercron.runs import templates
@@ -26,7 +27,7 @@ def answer_check(run: JobRun) -> Check | None:
             return None
         listed = "\n".join(unmet)
         return Unfit(
-            f"the answer does not meet `expect`: {unmet[0]}",
+            f"{UNMET}: {unmet[0]}",
             f"Your answer, called `output` here, does not meet these conditions:\n{listed}\n"
             "Give the whole answer again, so that it does, and nothing else.",
         )

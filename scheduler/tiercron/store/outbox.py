@@ -251,6 +251,22 @@ def unsent(conn: Connection, limit: int = 200) -> list[OutboxMessage]:
     return rows(OutboxMessage, conn.execute(query))
 
 
+def unsent_in_brief(conn: Connection) -> list[tuple[OutboxMessage, int]]:
+    """Each with 1, but of a run's requests to a host that stand alike, the first and the count."""
+    alone = case((outbox.c.request.is_(None), outbox.c.id))
+    alike = outbox.c.run_id, outbox.c.target, outbox.c.error, alone
+    firsts = select(func.min(outbox.c.id), func.count())
+    counts = dict(conn.execute(firsts.where(UNSENT).group_by(*alike)).all())
+    found = (
+        message
+        for ids in chunks(sorted(counts))
+        for message in rows(
+            OutboxMessage, conn.execute(select(*SUMMARY).where(outbox.c.id.in_(ids)))
+        )
+    )
+    return [(message, counts[message.id]) for message in sorted(found, key=lambda m: m.next_at)]
+
+
 def oldest_alert(conn: Connection) -> float | None:
     """When the oldest alert that is still unsent was posted."""
     posted = func.min(case((outbox.c.run_id.is_(None), outbox.c.created_at)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import BigInteger, Connection, case, func, select
 
 from tiercron.core.messages import Usage
-from tiercron.core.outcomes import ITEM_STEPS, NOT_DONE, StepKind
+from tiercron.core.outcomes import ITEM_STEPS, NOT_DONE, UNMET, StepKind
 from tiercron.store import batches, confirmations
 from tiercron.store import outbox as messages
 from tiercron.store import steps as stored_steps
@@ -25,7 +25,7 @@ from tiercron.store.tables import (
     outbox,
     steps,
 )
-from tiercron.store.wording import with_mode
+from tiercron.store.wording import FAILED_EXPECT, outcome_words, with_mode
 
 MOST_LISTED = 1000
 """Of the items' steps, of their attempts, and of deliveries."""
@@ -76,7 +76,9 @@ class RunDetails:
     not_done: Sequence[NotDone]
     messages: Sequence[OutboxMessage]
     deliveries: Sequence[tuple[OutboxMessage, int]]
-    """Each with 1. If there are many, one of each kind, with how many stand like it."""
+    """Each with 1. If there are many, one of each kind, with how many stand like it.
+    A file that was written several times counts once."""
+    delivery_count: int
     awaiting: Sequence[Confirmation]
     """The tool calls that a person is to decide on."""
     questions: Sequence[OutboxMessage]
@@ -116,6 +118,7 @@ def read(conn: Connection, run: Run) -> RunDetails:
         not_done,
         sent,
         [(each, 1) for each in sent] if len(sent) <= _MOST_SINGLE else _kinds(conn, run.id),
+        conn.execute(select(func.count()).where(outbox.c.run_id == run.id, _DELIVERY)).scalar_one(),
         [] if run.finished_at else confirmations.waiting(conn, run.id),
         rows(OutboxMessage, conn.execute(query.where(~_DELIVERY).limit(MOST_LISTED))),
         list(map(BatchView.of, batches.of_run(conn, run.id))),
@@ -128,17 +131,20 @@ def requests_of(conn: Connection, run_id: int) -> Requests:
     listed = rows(Attempt, conn.execute(newest.where(~_ITEM_ATTEMPT)))
     listed += rows(Attempt, conn.execute(newest.where(_ITEM_ATTEMPT).limit(MOST_LISTED)))
     listed.sort(key=lambda attempt: (attempt.at, attempt.id))
-    alike = attempts.c["provider", "model", "mode", "outcome"]
+    unmet = attempts.c.detail.startswith(UNMET).label("unmet")
+    alike = *attempts.c["provider", "model", "mode", "outcome"], unmet
     sums = (func.sum(column).cast(BigInteger) for column in _TOKENS)
     query = select(*alike, func.count(), *sums, func.sum(attempts.c.cost_usd)).where(its)
     # Requests of an unknown price are summed apart, so that they make the whole cost unknown.
     query = query.group_by(*alike, attempts.c.cost_usd.is_(None))
     usage, for_items = Usage(), Counter[tuple[str, str]]()
-    for provider, model, mode, outcome, count, *used in conn.execute(query):
+    for provider, model, mode, outcome, was_unmet, count, *used in conn.execute(query):
         usage += Usage(*used)
-        for_items[with_mode(provider, model, mode), outcome] += count
+        for_items[with_mode(provider, model, mode), FAILED_EXPECT if was_unmet else outcome] += (
+            count
+        )
     own = (a for a in listed if not a.step.startswith(ITEM_STEPS))
-    for_items -= Counter((with_mode(a.provider, a.model, a.mode), a.outcome) for a in own)
+    for_items -= Counter((with_mode(a.provider, a.model, a.mode), outcome_words(a)[0]) for a in own)
     return Requests(listed, usage, for_items)
 
 
@@ -146,7 +152,8 @@ def _kinds(conn: Connection, run_id: int) -> list[tuple[OutboxMessage, int]]:
     alike = outbox.c.target, outbox.c.sent_at.is_(None), outbox.c.error.is_(None)
     # A file's error names the file, so there may be as many of those as there are files.
     cause = case((outbox.c.path.is_(None), outbox.c.error))
-    query = select(func.min(outbox.c.id), func.count()).where(outbox.c.run_id == run_id, _DELIVERY)
+    count = func.count(outbox.c.path.distinct()) + func.count() - func.count(outbox.c.path)
+    query = select(func.min(outbox.c.id), count).where(outbox.c.run_id == run_id, _DELIVERY)
     counts = dict(conn.execute(query.group_by(*alike, cause)).all())
     found = select(*messages.SUMMARY).order_by(outbox.c.id)
     return [

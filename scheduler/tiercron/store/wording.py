@@ -5,12 +5,13 @@ from datetime import datetime, tzinfo
 from decimal import Decimal
 
 from tiercron.core.clock import span, wall
-from tiercron.core.outcomes import Mode, Trigger
+from tiercron.core.outcomes import UNMET, Mode, Trigger
 from tiercron.store.batches import BatchView
 from tiercron.store.reports import Total
-from tiercron.store.tables import Incident, OutboxMessage, Run
+from tiercron.store.tables import Attempt, Incident, OutboxMessage, Run
 
 _LATE = 60
+FAILED_EXPECT = "failed expect"
 
 
 def short_time(instant: float | None, zone: tzinfo) -> str:
@@ -89,6 +90,13 @@ def message_state(message: OutboxMessage, zone: tzinfo) -> str:
 
 def incident_state(incident: Incident) -> str:
     return "closed" if incident.closed_at else "recovering" if incident.healed_at else "open"
+
+
+def outcome_words(attempt: Attempt) -> tuple[str, int | None]:
+    """With its HTTP status, unless the provider did well and only the job found fault."""
+    if attempt.detail.startswith(UNMET):
+        return FAILED_EXPECT, None
+    return attempt.outcome, attempt.http_status
 
 
 def with_mode(provider: str, model: str, mode: str) -> str:

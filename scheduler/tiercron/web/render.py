@@ -90,6 +90,7 @@ _templates.filters.update(
     lane=_lane,
     message_state=wording.message_state,
     money=wording.money,
+    outcome_words=wording.outcome_words,
     short_time=wording.short_time,
     span=span,
     state=state_of,

@@ -23,7 +23,7 @@ def show(context: Context, _: Request) -> Response:
         current=with_runs(context, current[:MOST_ROWS]),
         count=len(current),
         closed=with_runs(context, [incident for incident in found if incident.closed_at]),
-        messages=context.read(outbox.unsent, MOST_ROWS),
+        messages=context.read(outbox.unsent_in_brief)[:MOST_ROWS],
     )
 
 
