@@ -17,7 +17,7 @@ from tiercron.core.outcomes import Status
 from tiercron.core.spool import LARGE, Spool
 from tiercron.drill.simulator import Response
 from tiercron.runs import memory
-from tiercron.runs.inputs import input_steps
+from tiercron.runs.job_run import JobRun
 from tiercron.store import manual_runs, runs, steps, tables
 
 SIZE = LARGE + 1000
@@ -123,14 +123,14 @@ async def test_a_deadline_in_the_queue_says_so_and_holds_up_nobody(night):
 
 @virtual
 async def test_one_input_is_converted_at_a_time_and_no_timeout_runs_meanwhile(night, monkeypatch):
-    vetted, began = input_steps._vetted, []
+    vetted, began = JobRun.scanned, []
 
     async def slowly(*arguments):
         began.append(night.now() - START - MINUTE)
         await asyncio.sleep(10)
         return await vetted(*arguments)
 
-    monkeypatch.setattr(input_steps, "_vetted", slowly)
+    monkeypatch.setattr(JobRun, "scanned", slowly)
     night.write("x", TEXT)
     given = {"x": {"file": "x"}, "y": {"url": page(night, TEXT)}}
     for number in range(2):

@@ -283,7 +283,7 @@ async def test_a_stuck_disk_takes_one_thread_and_no_pool(read, monkeypatch):
     for _ in range(2):
         with pytest.raises(Failed, match="could not be read within"):
             await read({"timeout": "1s"}, file="tiercron.yaml")
-    assert [thread.name for thread in stuck] == ["tiercron-input"]
+    assert [thread.name for thread in stuck] == ["tiercron-blocking"]
     freed.set()
     assert await read(file="tiercron.yaml") == "x"
 

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Self
 
 from tiercron.alerts.csv_layout import BOM, CsvLayout
-from tiercron.alerts.sending import NotSent, on_thread
+from tiercron.alerts.sending import NotSent
 from tiercron.core import csv_text
-from tiercron.core.files import replace_file
+from tiercron.core.files import replace_file, sync_folder
 from tiercron.core.text import NotText, read_text
+from tiercron.core.threads import on_thread
 from tiercron.store import outbox
 from tiercron.store.outbox import Append
 from tiercron.store.runtime import Runtime
@@ -155,8 +156,4 @@ class _File:
                 os.ftruncate(self._fd, size)  # A full disk leaves no half row.
             raise
         if not size:
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync_folder(self._path.parent)

@@ -6,6 +6,7 @@ from datetime import tzinfo
 
 from tiercron.alerts.subjects import Kind, split
 from tiercron.core.clock import span, wall
+from tiercron.core.items import count_of
 from tiercron.store.incidents import jobs_of
 from tiercron.store.tables import Incident
 
@@ -68,7 +69,7 @@ def recovery(
         how = "It is no longer in use" if incident.removed else "It works again"
         when = f"{how}, {lasted} after {wall(incident.opened_at, zone)}."
         if count := set_aside.get(incident.subject):
-            some = "1 item is" if count == 1 else f"{count:,} items are"
+            some = count_of(count)
             when += f" But {some} set aside: see `tiercron items {split(incident.subject)[1]}`."
         parts.append(_join(f"Over: {incident.title}.", when, affected(incident, jobs)))
     kind, name = split(shown[0].subject)

@@ -12,12 +12,13 @@ from tiercron.alerts import appending, refusals, sending
 from tiercron.alerts.backoff import Retry, Streak, backoff
 from tiercron.alerts.http_request import HttpRequest
 from tiercron.alerts.progress import MOST_COPIES, Recipients, SendProgress
-from tiercron.alerts.sending import Content, NotSent, Part, Reason, on_thread
+from tiercron.alerts.sending import Content, NotSent, Part, Reason
 from tiercron.alerts.subjects import Kind
 from tiercron.alerts.tracker import IncidentTracker
 from tiercron.config.settings import Target
 from tiercron.core.clock import span
 from tiercron.core.logs import log
+from tiercron.core.threads import on_thread
 from tiercron.store import outbox
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.runtime import Runtime

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 import httpx
 
@@ -15,8 +14,8 @@ from tiercron.core.errors import Failed
 _TIMEOUT = 30
 _MOST_READ = 2**20
 _HEADERS = {"user-agent": "tiercron", "content-type": "application/json"}
-_PASSING = (401, 408, 425)
-"""A 401 is about the token and not the item: the request goes out once the token is mended."""
+_TEMPORARY = (401, 408, 425)
+"""A 401 is about the token and not the item: the request goes out once the token is fixed."""
 
 
 class Poster:
@@ -42,12 +41,12 @@ class Poster:
             raise NotSent(f"it cannot be reached ({type(error).__name__})", Reason.DOUBT) from None
         if reply.is_success:
             return
-        status, wait = reply.status_code, _retry_after(reply, now)
+        status, wait = reply.status_code, http.retry_after(reply, now) or 0
         cause = f"HTTP {status}" + ", a redirect, which is not followed" * reply.is_redirect
         if status == 429 or (status == 403 and wait):  # GitHub's limit is a 403.
             raise NotSent(cause, Reason.RATE_LIMIT, wait)
-        passing = status >= 500 or status in _PASSING
-        raise NotSent(cause, Reason.REFUSED if passing else Reason.CONTENT, wait)
+        temporary = status >= 500 or status in _TEMPORARY
+        raise NotSent(cause, Reason.REFUSED if temporary else Reason.CONTENT, wait)
 
     async def _exchange(
         self, method: str, url: str, headers: httpx.Headers, body: bytes
@@ -63,12 +62,3 @@ class Poster:
         finally:
             await reply.aclose()
         return reply
-
-
-def _retry_after(reply: httpx.Response, now: float) -> float:
-    stated = reply.headers.get("retry-after", "")
-    with suppress(ValueError):
-        return max(0.0, float(stated))
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(stated).timestamp() - now)
-    return 0

@@ -1,20 +1,14 @@
 """Turn a message into parts that can be sent one by one, or write one file. Blocking."""
 
-import asyncio
-import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, TypeVar
 
 from tiercron.alerts.progress import Recipients, SendProgress
 from tiercron.config.settings import Target
 from tiercron.core.errors import TiercronError
 from tiercron.core.files import replace_file
-
-T = TypeVar("T")
 
 
 class Reason(IntEnum):
@@ -77,24 +71,3 @@ def write_file(path: Path, text: str, *, private: bool) -> None:
         replace_file(path, text.encode(), 0o600 if private else 0o666)
     except OSError as error:
         raise NotSent(f"the file could not be written: {error.strerror}") from None
-
-
-class _Threads(Executor):
-    """A thread for each call, so that a slow target delays no other, nor the store or the exit."""
-
-    def submit(self, function: Callable[..., T], /, *args: Any, **options: Any) -> Future[T]:
-        future: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                future.set_result(function(*args, **options))
-            except Exception as error:
-                future.set_exception(error)
-
-        future.set_running_or_notify_cancel()
-        threading.Thread(target=work, name="tiercron-outbox", daemon=True).start()
-        return future
-
-
-def on_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    return asyncio.get_running_loop().run_in_executor(_Threads(), work)

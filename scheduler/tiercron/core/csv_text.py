@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 # Any usual separator is quoted, since a spreadsheet may split at all of them at once.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
-_LONGEST_CELL = 2**31 - 1
+LONGEST_CELL = 2**31 - 1  # The size of an input is limited already.
 
 
 def line(cells: Sequence[str], separator: str = ",", end: str = "\n") -> str:
@@ -16,5 +16,5 @@ def line(cells: Sequence[str], separator: str = ",", end: str = "\n") -> str:
 
 
 def rows(text: str, separator: str = ",") -> Iterator[list[str]]:
-    csv.field_size_limit(_LONGEST_CELL)
+    csv.field_size_limit(LONGEST_CELL)
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator)

@@ -24,7 +24,12 @@ def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
         with suppress(OSError):
             draft.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from None
-    folder = os.open(path.parent, os.O_RDONLY)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """A new name in a folder survives a power cut only after this."""
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:

@@ -9,8 +9,9 @@ import re
 import ssl
 import zlib
 from collections.abc import Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -171,6 +172,16 @@ def _ssl_context(authorities: str | Path | None) -> ssl.SSLContext:
         return ssl.create_default_context(cadata=_pem(authorities).decode("ascii", "ignore"))
     except (OSError, ValueError):
         raise BadSetting(f"cannot read the CA bundle {authorities} as PEM") from None
+
+
+def retry_after(response: httpx.Response, now: float) -> float | None:
+    """The seconds that `Retry-After` asks for, as a number or as a date."""
+    stated = response.headers.get("retry-after", "")
+    with suppress(ValueError):
+        return max(0.0, float(stated))
+    with suppress(ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(stated).timestamp() - now)
+    return None
 
 
 async def read_body(response: httpx.Response, body: bytearray | Spool, limit: int) -> None:

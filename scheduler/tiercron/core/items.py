@@ -13,6 +13,10 @@ def ignore(_: Any) -> None:
     """An `Around` for a reader whose values go to no model."""
 
 
+def count_of(items: int) -> str:
+    return "1 item is" if items == 1 else f"{items:,} items are"
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
     key: str = field(repr=False)

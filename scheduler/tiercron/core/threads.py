@@ -1,4 +1,4 @@
-"""Blocking work that may never end, such as a read from a disk that has gone away."""
+"""Blocking work that may never end, such as a read from a lost disk or a send to a silent host."""
 
 import asyncio
 import threading
@@ -29,14 +29,19 @@ class _DaemonThreads(Executor):
                 result.set_exception(error)
 
         try:
-            threading.Thread(target=run, name="tiercron-input", daemon=True).start()
+            threading.Thread(target=run, name="tiercron-blocking", daemon=True).start()
         except RuntimeError:
-            raise Failed("no thread could be started to read it") from None
+            raise Failed("no thread could be started for it") from None
         return result
 
 
+def on_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Run `work` on a thread that holds up neither a pool nor the process's exit."""
+    return asyncio.get_running_loop().run_in_executor(_DaemonThreads(), work)
+
+
 async def on_own_thread(key: object, work: Callable[[threading.Event], T]) -> T:
-    """Run `work` on a thread that holds up neither a pool nor the process's exit.
+    """Like `on_thread`, for work that can be given up.
 
     `work` is given an event that is set once nobody waits for it. While it stays stuck after
     that, more work with the same `key` waits, so that threads do not pile up.
@@ -53,6 +58,6 @@ async def on_own_thread(key: object, work: Callable[[threading.Event], T]) -> T:
             del _running[unwanted]
 
     try:
-        return await asyncio.get_running_loop().run_in_executor(_DaemonThreads(), run)
+        return await on_thread(run)
     finally:
         unwanted.set()

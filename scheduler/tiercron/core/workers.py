@@ -1,12 +1,22 @@
 """Work on several things at once."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from typing import Any, TypeVar
 
 from tiercron.core.errors import Failed, NotNow
 
 T = TypeVar("T")
+
+
+async def run_workers(count: int, worker: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run so many copies of `worker`. The first error cancels the others, and is raised."""
+    try:
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(count):
+                workers.create_task(worker())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
 
 async def for_each(items: Collection[T], work: Callable[[T], Awaitable[None]], most: int) -> None:
@@ -26,11 +36,6 @@ async def for_each(items: Collection[T], work: Callable[[T], Awaitable[None]], m
             if failures:
                 return
 
-    try:
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(min(most, len(items))):
-                workers.create_task(worker())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+    await run_workers(min(most, len(items)), worker)
     if failures:
         raise min(failures, key=lambda error: isinstance(error, NotNow))

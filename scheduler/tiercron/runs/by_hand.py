@@ -13,7 +13,7 @@ from tiercron.config.job import FileInput, ImageInput, Input, Job
 from tiercron.core.errors import Failed, UsageError
 from tiercron.core.outcomes import LOST, WITH_OUTPUT, Status, StepKind, Trigger
 from tiercron.engine.assembly import Engine
-from tiercron.runs.inputs import input_steps, list_inputs
+from tiercron.runs.inputs import file_marks, input_steps, list_inputs
 from tiercron.runs.inputs.sources import Read, read_source
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.runner import ByHand, Runner
@@ -50,7 +50,7 @@ async def read_given(
                 read = await read_source(runtime.home, job, name, spec, runtime.clock())
             except Failed as error:
                 raise UsageError(f"--{error}") from None
-        inherited = await input_steps.from_files(run, f"input {name}", read)
+        inherited = await file_marks.of_read(run, f"input {name}", read)
         results[f"input/{name}"] = input_steps.as_document(read) | {"inherited": inherited}
     return results
 

@@ -28,6 +28,8 @@ from tiercron.store.runtime import Runtime
 from tiercron.store.steps import NewStep
 from tiercron.store.tables import Run, Step
 
+_LONGEST_DELIVERY = 300
+
 Send = Callable[[Call], Awaitable[Answer]]
 MakeOutput = Callable[["JobRun", str], Awaitable[Document]]
 """The `output` step of a run or of one item, given a digest of all that it depends on."""
@@ -175,6 +177,10 @@ class JobRun(Steps):
             text, count = await asyncio.to_thread(mask, text, self.caller.patterns)
             if count and (note := f"sensitive values were replaced in {where}") not in self.notes:
                 self.notes.append(note)
+        return await self.scanned(text, where)
+
+    async def scanned(self, text: str, where: str) -> str:
+        """Like `vetted`, for a text that is masked already, if its job says `redact`."""
         await self.gateway.inspect(self.caller, text, self.job.agent, where)
         return await asyncio.to_thread(redact, text) if len(text) > LARGE else redact(text)
 
@@ -207,6 +213,11 @@ class JobRun(Steps):
 
 
 _HISTORY = CallHistory.__slots__
+
+
+def time_to_deliver(allowed: float) -> float:
+    """How long before its deadline a run with so many seconds stops asking, and delivers."""
+    return min(_LONGEST_DELIVERY, allowed / 10)
 
 
 def answer_document(answer: Answer) -> Document:

@@ -9,7 +9,7 @@ from tiercron.core.redaction import redact
 from tiercron.core.text import decode
 from tiercron.llm.blocks import labelled
 from tiercron.runs import templates
-from tiercron.runs.inputs import input_steps
+from tiercron.runs.inputs import file_marks, input_steps
 from tiercron.runs.inputs.sources import Read
 from tiercron.runs.job_run import JobRun, answer_document
 from tiercron.runs.steps import StepNotes
@@ -35,7 +35,7 @@ async def output(run: JobRun, digest: str) -> Document:
 async def _judge(run: JobRun, text: str) -> None:
     job, caller = run.job, run.caller
     if text and not caller.sensitive_reason:
-        found = await input_steps.from_files(run, "the output", Read(text), job.command or job.args)
+        found = await file_marks.of_read(run, "the output", Read(text), job.command or job.args)
         caller.sensitive_reason = found
     await run.gateway.inspect(caller, text, job.agent, "the output")
 

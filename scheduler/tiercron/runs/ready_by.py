@@ -3,14 +3,12 @@
 from tiercron.core.outcomes import Trigger
 from tiercron.failover.batches.discounts import RunDiscounts
 from tiercron.failover.batches.times import Times
-from tiercron.runs.job_run import JobRun
+from tiercron.runs.job_run import JobRun, time_to_deliver
 from tiercron.store import batches
 
 _UNATTENDED = (Trigger.SCHEDULE, Trigger.AFTER, Trigger.WEBHOOK)
 _NO_TIME = Times(0, 0, 0, 0)
-_LONGEST_ENDING = 300
-_TELLING = 100
-"""So many live calls show a rate limit."""
+_CALLS_TO_SHOW_A_LIMIT = 100
 
 
 async def use_discounts(run: JobRun) -> None:
@@ -20,11 +18,11 @@ async def use_discounts(run: JobRun) -> None:
         return
     times = _NO_TIME
     if job.ready_by and not row.manual:
-        ending = min(_LONGEST_ENDING, (row.deadline - row.slot) / 10)
+        ending = time_to_deliver(row.deadline - row.slot)
         ready_at = min(row.slot + job.ready_by.window(row.slot), row.deadline - ending)
         calls, pace = len(run.items.lists[job.for_each]) if job.for_each else 1, None
         if calls > 1:
-            fewest = min(calls // 4 + 1, _TELLING)
+            fewest = min(calls // 4 + 1, _CALLS_TO_SHOW_A_LIMIT)
             pace = await runtime.store.read(batches.live_pace, job.name, row.id, fewest)
         times = Times.of(row.slot, ready_at, calls, pace)
     may_batch = times is not _NO_TIME and not (job.is_agent or run.has_acted)

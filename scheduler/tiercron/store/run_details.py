@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, case, func, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, case, func, select
 
 from tiercron.core.messages import Usage
 from tiercron.core.outcomes import ITEM_STEPS, NOT_DONE, UNMET, StepKind
@@ -132,7 +132,7 @@ def requests_of(conn: Connection, run_id: int) -> Requests:
     listed += rows(Attempt, conn.execute(newest.where(_ITEM_ATTEMPT).limit(MOST_LISTED)))
     listed.sort(key=lambda attempt: (attempt.at, attempt.id))
     unmet = attempts.c.detail.startswith(UNMET).label("unmet")
-    alike = *attempts.c["provider", "model", "mode", "outcome"], unmet
+    alike: list[ColumnElement[Any]] = [*attempts.c["provider", "model", "mode", "outcome"], unmet]
     sums = (func.sum(column).cast(BigInteger) for column in _TOKENS)
     query = select(*alike, func.count(), *sums, func.sum(attempts.c.cost_usd)).where(its)
     # Requests of an unknown price are summed apart, so that they make the whole cost unknown.

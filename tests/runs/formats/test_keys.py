@@ -6,7 +6,12 @@ import tracemalloc
 import pytest
 
 from tests.support.formats import Collected, keys, refusal, values, workbook
-from tiercron.runs.inputs.formats import Lister, as_item, as_text, format_of
+from tiercron.runs.inputs.formats import Lister, as_text, format_of
+
+
+def key_of(value, field):
+    (key,) = keys("json", json.dumps([value]), key=field)
+    return key
 
 
 @pytest.mark.parametrize(
@@ -18,7 +23,7 @@ from tiercron.runs.inputs.formats import Lister, as_item, as_text, format_of
         ({"id": 0}, "id", "0"),
         ({"id": False}, "id", "false"),
         ({"id": " 007 "}, "id", "007"),
-        ({"id": 10**400}, "id", as_item({"id": str(10**400)}, "id", "json", 1).key),
+        ({"id": 10**400}, "id", key_of({"id": str(10**400)}, "id")),
         ({"ID": 7}, "id", "7"),
         ({"a": {"b": 7}}, "$.a.b", "7"),
         ({"a": [{"b": 7}]}, "a[0].b", "7"),
@@ -29,13 +34,13 @@ from tiercron.runs.inputs.formats import Lister, as_item, as_text, format_of
     ids=lambda value: repr(value)[:20],
 )
 def test_a_key(value, field, key):
-    assert as_item(value, field, "json", 1).key == key
+    assert key_of(value, field) == key
 
 
 def test_keys_are_short_printable_and_distinct():
     odd = ["x" * 300, "x" * 301, "a\nb", "a\tb", "a b", "\x1b[0m", "\u202e"]
     for field, items in ("id", [{"id": text} for text in odd]), (None, [*odd, " a b", ""]):
-        made = {as_item(item, field, "json", 1).key for item in items}
+        made = {key_of(item, field) for item in items}
         assert len(made) == len(items)
         assert all(0 < len(key) <= 200 and key.isprintable() for key in made)
 

@@ -17,7 +17,7 @@ from tiercron.runs.agent.permission import Permit, Refusal, permit, would_leak
 from tiercron.runs.agent.remarks import keeping_remarks, recall_remarks
 from tiercron.runs.agent.toolbox import FILES, READ_MORE, Toolbox
 from tiercron.runs.agent.turns import pause_if_needed
-from tiercron.runs.inputs import input_steps
+from tiercron.runs.inputs import file_marks
 from tiercron.runs.inputs.sources import Read
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.steps import StepNotes, stored_failure
@@ -132,9 +132,7 @@ class Calls:
         outcome = CallOutcome.UNKNOWN if output.unknown else outcome
         where = f"the result of {use.name}"
         if verdict.tool.source != FILES and not run.caller.sensitive_reason:
-            run.caller.sensitive_reason = await input_steps.from_files(
-                run, where, Read(output.text)
-            )
+            run.caller.sensitive_reason = await file_marks.of_read(run, where, Read(output.text))
         if self._hooks:
             try:
                 output = await self._hooks.after_tool(use, output, run.runtime.clock() - started)

@@ -108,8 +108,8 @@ async def _read(reply: httpx.Response, asked: str, now: float, body: Spool) -> D
     host, status = reply.url.host, reply.status_code
     quotes = () if host == asked else (host,)  # After a redirect, the site chose this name.
     if status in (408, 429) or status >= 500:
-        stated = reply.headers.get("retry-after", "")
-        wait = min(max(float(stated), 1), _LONGEST_RETRY) if stated.isdecimal() else _RETRY
+        stated = http.retry_after(reply, now)
+        wait = _RETRY if stated is None else min(max(stated, 1), _LONGEST_RETRY)
         error = NotNow(f"{host} answered HTTP {status}", now + wait)
         error.quotes = quotes
         raise error

@@ -1,7 +1,6 @@
 """Local files as items, or the rows in them. All of it blocks."""
 
 import glob
-import mimetypes
 import os
 from contextlib import suppress
 from hashlib import sha256
@@ -14,9 +13,18 @@ from tiercron.core.errors import Failed
 from tiercron.core.items import Item, ItemSink
 from tiercron.core.process import MAX_INPUT
 from tiercron.runs.inputs.documents import ENDINGS, MAX_DOCUMENT, kind_of
-from tiercron.runs.inputs.files import Copied, about, file_text, label, matches, stop_if
+from tiercron.runs.inputs.files import (
+    Copied,
+    about,
+    file_text,
+    label,
+    matches,
+    no_match,
+    open_now,
+    stop_if,
+)
 from tiercron.runs.inputs.formats import Lister, format_of, records
-from tiercron.runs.inputs.sources import as_image
+from tiercron.runs.inputs.sources import file_image
 
 _HASH_IN_KEY = 16
 
@@ -26,8 +34,7 @@ def find(root: Path, spec: FileInput | ImageInput, unwanted: Event) -> list[Copi
     pattern = _pattern(spec)
     found = matches(root, pattern, unwanted)
     if not found and not glob.has_magic(pattern):
-        hint = "; name the files in it, as in `notes/*`" if os.path.isdir(root / pattern) else ""
-        raise Failed(f"no file matches {pattern}{hint}")
+        raise no_match(root, pattern)
     if not found:
         folder = Path(*takewhile(lambda part: not glob.has_magic(part), Path(pattern).parts))
         try:
@@ -135,7 +142,7 @@ def _add_file(spec: FileInput | ImageInput, file: Copied, sink: ItemSink) -> boo
 
 def _check_image(file: Copied, data: bytes) -> None:
     try:
-        as_image(data, mimetypes.guess_type(file.name)[0] or "")
+        file_image(file.name, data)
     except Failed as error:
         raise about(file.name, error) from None
 
@@ -150,8 +157,7 @@ def _text(file: Copied, data: bytes, encoding: str | None) -> str:
 def _read(file: Copied) -> bytes:
     limit = MAX_DOCUMENT if file.name.lower().endswith(ENDINGS) else MAX_INPUT
     try:
-        # Without O_NONBLOCK, a pipe that has taken the file's place would wait for a writer.
-        with open(file.real, "rb", opener=lambda p, how: os.open(p, how | os.O_NONBLOCK)) as stream:
+        with open_now(file.real) as stream:
             if os.fstat(stream.fileno()).st_size <= limit:
                 data = stream.read(limit + 1) or b""
                 if len(data) <= limit:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from threading import Event, Semaphore
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from tiercron.core.errors import Failed
 from tiercron.core.process import MAX_INPUT
@@ -30,12 +30,21 @@ def copy_files(root: Path, pattern: str, into: Spool, unwanted: Event) -> list[C
     pattern = os.path.expanduser(pattern)
     files = matches(root, pattern, unwanted)
     if not files:
-        hint = "; name the files in it, as in `notes/*`" if os.path.isdir(root / pattern) else ""
-        raise Failed(f"no file matches {pattern}{hint}")
+        raise no_match(root, pattern)
     return [
         Copied(name, real, copy_file(root, name, into, unwanted))
         for real, name in sorted(files.items(), key=lambda file: file[1])
     ]
+
+
+def no_match(root: Path, pattern: str) -> Failed:
+    hint = "; name the files in it, as in `notes/*`" if os.path.isdir(root / pattern) else ""
+    return Failed(f"no file matches {pattern}{hint}")
+
+
+def open_now(path: Path) -> BinaryIO:
+    """Without O_NONBLOCK, opening a pipe would wait for a writer."""
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
 
 
 def copy_file(root: Path, name: str, into: Spool, unwanted: Event) -> int:
@@ -43,8 +52,7 @@ def copy_file(root: Path, name: str, into: Spool, unwanted: Event) -> int:
     stop_if(unwanted)
     before = len(into)
     try:
-        # Without O_NONBLOCK, opening a pipe would wait for a writer.
-        with open(root / name, "rb", opener=lambda p, how: os.open(p, how | os.O_NONBLOCK)) as file:
+        with open_now(root / name) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise _failed(name, "is not a regular file")
             while chunk := file.read(LARGE):

@@ -199,28 +199,15 @@ async def _read_one(
     else:
         read = await read_source(runtime.home, run.job, name, spec, runtime.clock(), env, intake)
         local = not isinstance(spec, UrlInput)
-        inherited = await from_files(run, f"input {name}", read, command) if local else None
+        inherited = await file_marks.of_read(run, f"input {name}", read, command) if local else None
     caller.sensitive_reason = caller.sensitive_reason or inherited
     result = as_document(read) | {"inherited": inherited}
     if isinstance(read.value, str):
         text, masked = await redacting.masked_text(run, read.value)
-        result["text"] = await _vetted(run, name, text)
+        result["text"] = await run.scanned(text, f"input {name}")
         result["redacted"] = result["text"] is not text and describe_first(text)
         result |= {"masked": masked} if masked else {}
     return result
-
-
-async def _vetted(run: JobRun, name: str, text: str) -> str:
-    """Scan an input, and take the home's own secrets out of it."""
-    await run.gateway.inspect(run.caller, text, run.job.agent, f"input {name}")
-    return await asyncio.to_thread(redact, text) if len(text) > LARGE else redact(text)
-
-
-async def from_files(run: JobRun, what: str, read: Read, command: str = "") -> str | None:
-    """Why this is sensitive, if it comes from a file that a sensitive run was delivered to."""
-    text, root = read.value if isinstance(read.value, str) else "", run.runtime.home.root
-    job = await file_marks.writer_of(run.runtime.store, root, text, read.files, command)
-    return job and f"{what} comes from a file that the sensitive job {job} wrote"
 
 
 async def _load(run: JobRun, name: str, *, fresh: bool) -> Sequence[tuple[str, str]]:
@@ -246,7 +233,7 @@ async def _load(run: JobRun, name: str, *, fresh: bool) -> Sequence[tuple[str, s
         if result.get("asleep"):
             run.items.asleep = name
         if (text := await list_inputs.load(run, name, result, fresh=fresh)) is not None:
-            run.inputs[name] = await _vetted(run, name, text)
+            run.inputs[name] = await run.scanned(text, f"input {name}")
         return missing
     if name == run.job.for_each:
         fix = f"`tiercron run {run.job.name} --no-deliver` reads it anew"
@@ -260,7 +247,7 @@ async def _load(run: JobRun, name: str, *, fresh: bool) -> Sequence[tuple[str, s
         elif result.get("redacted") and caller.scan and not caller.sensitive_reason:
             caller.sensitive_reason = f"{result['redacted']} was in input {name}"
         text, more = await redacting.masked_text(run, text)
-        text, masked = await _vetted(run, name, text), masked + more
+        text, masked = await run.scanned(text, f"input {name}"), masked + more
     redacting.note(run, masked, f"input {name}")
     run.inputs[name] = text
     if result.get("extracted"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tiercron.config.job import CommandInput, Format, Input, JobInput, UrlInput
 from tiercron.core.errors import Failed
-from tiercron.core.items import Item
+from tiercron.core.items import Item, count_of
 from tiercron.core.outcomes import ItemStatus, Status
 from tiercron.core.process import MAX_INPUT
 from tiercron.core.redaction import REDACTED, printable
@@ -18,6 +18,7 @@ from tiercron.routing.privacy import scan
 from tiercron.runs.inputs import file_marks, redacting
 from tiercron.runs.inputs.command_paths import start_of
 from tiercron.runs.inputs.job_outputs import read_job_outputs
+from tiercron.runs.inputs.sources import Read
 from tiercron.runs.items.item_lists import ItemList, Selection, flatten
 from tiercron.runs.items.item_tally import any_incident, fault_of
 from tiercron.runs.job_run import JobRun
@@ -169,13 +170,11 @@ async def _file_marks(
     run: JobRun, name: str, found: ItemList, files: Sequence[Path], command: str
 ) -> Document:
     """An item that is a file has that file's mark. Rows and lines share their source's."""
-    store, root = run.runtime.store, run.runtime.home.root
-    if not found.size or not await store.read(marks.any_files):
+    if not found.size or not await run.runtime.store.read(marks.any_files):
         return {}
 
     async def why(text: str, files: Sequence[Path]) -> str | None:
-        job = await file_marks.writer_of(store, root, text, files, command)
-        return job and f"input {name} comes from a file that the sensitive job {job} wrote"
+        return await file_marks.of_read(run, f"input {name}", Read(text, tuple(files)), command)
 
     if files or command:
         values = (found[number].value for number in found.numbers())
@@ -306,7 +305,3 @@ async def as_one_text(run: JobRun, name: str, numbers: Sequence[int]) -> tuple[s
         flat, masked = text if more else flat, masked + more
     await run.gateway.inspect(run.caller, flat, run.job.agent, f"input {name}")
     return text, masked
-
-
-def count_of(items: int) -> str:
-    return "1 item is" if items == 1 else f"{items:,} items are"

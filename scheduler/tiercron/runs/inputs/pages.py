@@ -3,6 +3,7 @@
 import html
 import re
 import threading
+from http import HTTPStatus
 
 from tiercron.config.job import Job, UrlInput
 from tiercron.core.errors import Failed
@@ -15,7 +16,6 @@ from tiercron.runs.inputs.links import without_tokens
 from tiercron.runs.inputs.markup import markdown
 
 _NOT_TEXT = re.compile(r"(image/(?!svg)|audio/|video/|font/|application/(pdf|zip|gzip))")
-_NO_CONTENT = 204
 _CONVERSIONS = threading.Semaphore(4)  # A large page takes hundreds of megabytes for a moment.
 
 
@@ -55,7 +55,7 @@ def readable(
         fix = "use `image:` for a picture, or convert it by `command:`"
         raise Failed(f"the page {error}; {fix}") from None
     if not text.strip():
-        if may_be_empty or page.status == _NO_CONTENT:
+        if may_be_empty or page.status == HTTPStatus.NO_CONTENT:
             return ""
         raise Failed("the page has no text; if that means no news, set `when: nonempty`")
     if as_it_is:

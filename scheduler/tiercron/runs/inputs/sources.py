@@ -156,7 +156,11 @@ def _copy_image(root: Path, place: str, into: Spool, unwanted: threading.Event) 
 
 
 def _image_file(file: Copied, data: bytes) -> Read:
-    return Read(as_image(data, mimetypes.guess_type(file.name)[0] or ""), (file.real,))
+    return Read(file_image(file.name, data), (file.real,))
+
+
+def file_image(name: str, data: bytes) -> Image:
+    return as_image(data, mimetypes.guess_type(name)[0] or "")
 
 
 def as_image(data: bytes, claimed: str) -> Image:
@@ -170,5 +174,5 @@ def as_image(data: bytes, claimed: str) -> Image:
 def read_image(path: Path) -> Image:
     """One picture of a pattern. It blocks."""
     spool = Spool()
-    file = _copy_image(path.parent, path.name, spool, threading.Event())
-    return as_image(spool.take(), mimetypes.guess_type(file.name)[0] or "")
+    copy_file(path.parent, path.name, spool, threading.Event())
+    return file_image(path.name, spool.take())

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
 from hashlib import sha256
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,6 @@ from tiercron.runs.inputs.links import without_tokens
 from tiercron.runs.inputs.pages import keeps_tokens, page_text
 from tiercron.runs.inputs.urls import Fetched
 
-_NO_CONTENT = 204
 _LONGEST_LOGIN = 1500
 _PASSWORD_FIELD = re.compile(rb"""(?i)<input\b[^<>]{0,500}?\btype=["']?password""")
 _LOG_IN = re.compile(r"(?i)\b(?:(?:log|sign)[ -]?(?:in|on)|session (?:has )?expired)\b")
@@ -115,7 +115,7 @@ class UrlLister:
         spec, format = self._spec, None
         for number, page in enumerate(source.pages(), 1):
             format = format or self._format_of(source.url, page)
-            if page.status == _NO_CONTENT:
+            if page.status == HTTPStatus.NO_CONTENT:
                 continue
             if format == "text":
                 held.add(self._whole(source.url, page))

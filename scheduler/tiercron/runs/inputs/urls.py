@@ -11,8 +11,9 @@ import httpx
 
 from tiercron.config.home import Home
 from tiercron.config.job import Job, UrlInput
-from tiercron.core.errors import Failed, NotNow
+from tiercron.core.errors import Failed, NotNow, without_quotes
 from tiercron.core.spool import LARGE, Spool
+from tiercron.core.workers import run_workers
 from tiercron.routing.privacy import find
 from tiercron.runs.inputs.fetch import Download, fetch, same_site
 from tiercron.runs.inputs.retrying import briefly
@@ -90,12 +91,7 @@ class Urls:
                     if not self._spec.optional and not isinstance(error, NotNow):
                         raise self._as_one([source]) from None
 
-        try:
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(min(_AT_ONCE, len(self._all))):
-                    workers.create_task(work())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        await run_workers(min(_AT_ONCE, len(self._all)), work)
         self._raise_if_lost()
 
     def convert(self, work: Callable[[Fetched], None]) -> None:
@@ -175,9 +171,7 @@ class Urls:
     def _reason(self, error: Failed) -> str:
         """It goes into messages, so what it quotes of the data is kept only if that is harmless."""
         reason = str(error)
-        for quote in filter(None, error.quotes if self._sensitive or find(reason) else ()):
-            reason = reason.replace(quote, "...")
-        return reason
+        return without_quotes(reason, error) if self._sensitive or find(reason) else reason
 
 
 def _host(url: str) -> str:

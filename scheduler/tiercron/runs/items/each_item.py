@@ -17,6 +17,7 @@ from tiercron.core.errors import Blocked, Failed, NotNow
 from tiercron.core.items import Item, ItemResult
 from tiercron.core.messages import Image
 from tiercron.core.outcomes import DELIVERED, NOT_DONE, OUTPUT, ItemStatus, StepKind, StepStatus
+from tiercron.core.workers import run_workers
 from tiercron.failover.call import NoLocalModel
 from tiercron.llm.structured import parse, strip_fences
 from tiercron.routing.classifier import without_tags
@@ -28,7 +29,7 @@ from tiercron.runs.inputs.sources import read_image
 from tiercron.runs.items.item_lists import ItemList, flatten
 from tiercron.runs.items.item_reuse import Answers, item_hash, unused_answers
 from tiercron.runs.items.item_tally import Fault, Tally, fault_of
-from tiercron.runs.job_run import JobRun, MakeOutput
+from tiercron.runs.job_run import JobRun, MakeOutput, time_to_deliver
 from tiercron.runs.steps import ClaimLost, StepNotes, digest_of
 from tiercron.store import items
 from tiercron.store.blobs import Document
@@ -40,8 +41,6 @@ _AT_ONCE = 64
 _FIRST = 20
 """If so many fail alike before any works, the fault is the job's. So many waits are an outage."""
 _MOST_LISTED = 100
-_LONGEST_ENDING = 300
-"""The seconds before its deadline at which a run stops asking, to deliver what it has."""
 
 
 async def item_part(
@@ -111,7 +110,7 @@ class EachItem:
         """Raises NotNow while there is time to wait, and Failed if no item is done."""
         run, clock = self._run, self._run.runtime.clock
         await self._restore()
-        last_moment = self._row.deadline - min(_LONGEST_ENDING, run.job.deadline / 10)
+        last_moment = self._row.deadline - time_to_deliver(run.job.deadline)
         if not run.items.given_up and clock() < last_moment:
             with suppress(TimeoutError), run.runtime.store.bulk():
                 async with asyncio.timeout(last_moment - clock()):
@@ -163,12 +162,7 @@ class EachItem:
         doubtful = sorted(last, key=lambda number: hash((number, turn)))
         order = chain((n for n in self._listed.numbers() if n not in last), doubtful)
         todo = (number for number in order if not self._tally.is_finished(number))
-        try:
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(min(_AT_ONCE, len(self._listed))):
-                    workers.create_task(self._work(todo))
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        await run_workers(min(_AT_ONCE, len(self._listed)), lambda: self._work(todo))
 
     async def _work(self, todo: Iterator[int]) -> None:
         tally, progress = self._tally, self._run.items.progress

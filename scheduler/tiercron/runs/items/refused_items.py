@@ -7,14 +7,13 @@ about again, so the search pays for each item once at most.
 from dataclasses import replace
 
 from tiercron.core.errors import Failed, NotNow
-from tiercron.core.items import Item
+from tiercron.core.items import Item, count_of
 from tiercron.core.outcomes import OUTPUT, ItemStatus
 from tiercron.failover.call import Refused
 from tiercron.routing.privacy import find
 from tiercron.runs import prompt
 from tiercron.runs.inputs import list_inputs
 from tiercron.runs.inputs.formats.quoting import quoted
-from tiercron.runs.inputs.list_inputs import count_of
 from tiercron.runs.items.item_tally import fault_of
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.steps import digest_of

@@ -14,7 +14,7 @@ from tiercron.core.errors import Failed
 from tiercron.core.messages import Image, Tool
 from tiercron.core.process import MAX_INPUT
 from tiercron.core.threads import on_own_thread
-from tiercron.runs.inputs import input_steps, redacting
+from tiercron.runs.inputs import file_marks, redacting
 from tiercron.runs.inputs.documents import kind_of
 from tiercron.runs.inputs.files import file_text
 from tiercron.runs.inputs.sources import Read
@@ -170,7 +170,7 @@ class Files:
 
 
 async def _inherit(run: JobRun, what: str, read: Read) -> None:
-    if not run.caller.sensitive_reason and (why := await input_steps.from_files(run, what, read)):
+    if not run.caller.sensitive_reason and (why := await file_marks.of_read(run, what, read)):
         run.caller.sensitive_reason = why
 
 

@@ -3,7 +3,7 @@
 Values come one at a time, so `Failed` may be raised after some of them have been given.
 """
 
-from tiercron.runs.inputs.formats.keys import Lister, as_item
+from tiercron.runs.inputs.formats.keys import Lister
 from tiercron.runs.inputs.formats.reading import as_text, format_of, records
 
-__all__ = ["Lister", "as_item", "as_text", "format_of", "records"]
+__all__ = ["Lister", "as_text", "format_of", "records"]

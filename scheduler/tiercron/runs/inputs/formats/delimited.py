@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple, TextIO
 
+from tiercron.core.csv_text import LONGEST_CELL
 from tiercron.core.errors import Failed
 from tiercron.core.items import Around
 from tiercron.runs.inputs.formats.table import MOST_TITLES, SAMPLE, Row, filled_rows, objects
@@ -15,7 +16,6 @@ from tiercron.runs.inputs.formats.table import MOST_TITLES, SAMPLE, Row, filled_
 _SEPARATORS = "\t;,|"  # Of two that fit equally well, the earlier is less likely to be text.
 _NO_SEPARATOR = "\x1f"
 _DECLARED = re.compile(r'(?i)"?sep=(.)"?[,;\t]*\n?')
-_LONGEST_CELL = 2**31 - 1  # The size of an input is limited already.
 
 
 class _Dialect(NamedTuple):
@@ -27,7 +27,7 @@ class _Dialect(NamedTuple):
 
 def read(text: TextIO, around: Around, assumed: Around) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row as an object, after the line on which it starts."""
-    csv.field_size_limit(_LONGEST_CELL)
+    csv.field_size_limit(LONGEST_CELL)
     declared = _DECLARED.fullmatch(text.readline(100))
     separator = declared[1] if declared and declared[1] != '"' else _separator(text)
     dialect = _Dialect(separator, padded=_is_padded(text, separator))

@@ -26,13 +26,6 @@ _CONTENT_MASK = 2**36 - 1
 _PLACES = 2**24
 
 
-def as_item(value: Any, key: str | None, format: Format, number: int) -> Item:
-    """`key` names a field of `value`, and `number` is the item's position, for errors."""
-    if key is None:
-        return Item(_default_key(value, format, ""), value)
-    return Item(_field_key(value, key, f"item {number}"), value)
-
-
 class Lister:
     """Hands the items of one input to a sink, each once, from any number of files or pages."""
 
