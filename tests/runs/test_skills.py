@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.agents import results, tool_call
 from tests.support.night import run_now, virtual
+from tiercron.config.catalog import load_job
 from tiercron.config.problems import ConfigError
 from tiercron.config.skills import Skill, Skills
 from tiercron.runs.check import examine
@@ -157,3 +158,13 @@ async def test_a_model_may_call_a_nested_skill_by_any_of_its_names(night, name):
     assert results(night.sim) == ["No adverbs."]
     choice = night.sim.requests[0]
     assert "Its name is notes." in choice.text and '"deploy"' not in choice.raw.decode()
+
+
+def test_names_may_be_listed_without_brackets(folder):
+    skill(folder, "notes")
+    tools = {"files": "skills", "fetch": "a.example, b.example"}
+    folder.job(skills="notes, Auto", tools=tools, confirm="read_file,fetch")
+    job = load_job(folder.load(), "job")
+    assert (job.skills, job.confirm) == (("notes", "auto"), ("read_file", "fetch"))
+    assert [host.host for host in job.tools.fetch] == ["a.example", "b.example"]
+    assert not examine(folder.root).errors

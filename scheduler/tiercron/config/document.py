@@ -43,6 +43,12 @@ _FIXES = {
     "flow": f"close the bracket, and {_QUOTE} if it has ${{VAR}}, {{{{ }}}} or a URL in it",
     "simple key": "write each setting as `name: value`, and indent the lines of a long value",
 }
+_PASTED = {
+    rb"(?m)^ *(?:-|[\w-]+:)?\xc2\xa0": (
+        "has a no-break space, which YAML takes for a letter; type an ordinary space"
+    ),
+    rb"(?m)^(?:\xef\xbb\xbf)?```": "has a Markdown code fence; remove the lines of ```",
+}
 
 
 class Plain(str):
@@ -84,14 +90,16 @@ class Document:
         return [Problem(self.file, _line(root, at), text, _dotted(at)) for at, text in shown]
 
     def error(self, faults: Iterable[Fault]) -> ConfigError:
-        return ConfigError(*_no_break_space(self.file, self.source), *self.problems(faults))
+        return ConfigError(*_pasting_faults(self.file, self.source), *self.problems(faults))
 
 
-def _no_break_space(file: str, source: bytes) -> list[Problem]:
-    """A cause that cannot be seen, and comes with text copied from a web page."""
-    found = re.search(rb"(?m)^ *(?:-|[\w-]+:)?\xc2\xa0", source)
-    why = "has a no-break space, which YAML takes for a letter; type an ordinary space"
-    return [Problem(file, source.count(b"\n", 0, found.end()) + 1, why)] if found else []
+def _pasting_faults(file: str, source: bytes) -> list[Problem]:
+    """Causes that come with text copied from a web page, and that the parser does not name."""
+    return [
+        Problem(file, source.count(b"\n", 0, found.end()) + 1, why)
+        for pattern, why in _PASTED.items()
+        if (found := re.search(pattern, source))
+    ]
 
 
 def _line_of(marked: Any) -> int:
@@ -232,7 +240,7 @@ def parse_document(file: str, source: bytes) -> Document:
     except _Refusal as refusal:
         raise ConfigError(Problem(file, refusal.line, str(refusal))) from None
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(*_no_break_space(file, source), _syntax_problem(file, error)) from None
+        raise ConfigError(*_pasting_faults(file, source), _syntax_problem(file, error)) from None
     except yaml.reader.ReaderError as error:
         line = source.count(b"\n", 0, error.position) + 1
         message = f"is not UTF-8 text ({error.reason}); save it as UTF-8"
@@ -241,7 +249,7 @@ def parse_document(file: str, source: bytes) -> Document:
         raise ConfigError(*(Problem(file, *duplicate) for duplicate in builder.duplicates))
     if not isinstance(data, dict | None):
         message = "write each setting as `name: value`, with a space after the colon"
-        raise ConfigError(*_no_break_space(file, source), Problem(file, 1, message))
+        raise ConfigError(*_pasting_faults(file, source), Problem(file, 1, message))
     return Document(file, data or {}, source)
 
 

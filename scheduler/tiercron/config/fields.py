@@ -221,6 +221,12 @@ def _listed(value: object) -> object:
     return value if type(value) in (list, tuple) else [value]
 
 
+def _listed_names(value: object) -> object:
+    if isinstance(value, str) and "," in value:
+        return [name.strip() for name in value.split(",") if name.strip()] or [value]
+    return _listed(value)
+
+
 def _distinct_keys(value: object) -> object:
     if isinstance(value, dict):
         seen: set[str] = set()
@@ -254,6 +260,8 @@ _HOP_SCHEMA = {
 caseless_keys = BeforeValidator(_distinct_keys)
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 """A list, or one value alone."""
+NameList = Annotated[tuple[T, ...], BeforeValidator(_listed_names)]
+"""Like `Many`, for values that hold no comma. So `a, b` without brackets is a list too."""
 
 Duration = Annotated[
     float,

@@ -30,6 +30,7 @@ from tiercron.config.fields import (
     Many,
     Model,
     ModelName,
+    NameList,
     NeededBy,
     TargetName,
     Text,
@@ -43,6 +44,7 @@ from tiercron.config.fields import (
 )
 from tiercron.config.params import allowed, typed
 from tiercron.config.problems import suggest
+from tiercron.config.skills import AUTO
 from tiercron.config.tools import Tools
 from tiercron.config.variables import NAME
 
@@ -230,6 +232,10 @@ def _variable(name: str) -> str:
     return name
 
 
+def _skill(name: str) -> str:
+    return AUTO if name.lower() == AUTO else name
+
+
 def _sensitive(value: object) -> bool | None:
     if str(value).lower() in ("auto", "redact"):
         return None
@@ -275,9 +281,9 @@ class Job(Model):
     ] = "always"
     overflow: Annotated[Literal["fail", "compress"], choice("value", ("fail", "compress"))] = "fail"
     tools: Tools | None = None
-    skills: Many[Text] = ()
-    hooks: Many[Text] = ()
-    confirm: Many[Text] = ()
+    skills: NameList[Annotated[Text, AfterValidator(_skill)]] = ()
+    hooks: NameList[Text] = ()
+    confirm: NameList[Text] = ()
     approve_tools: Text | None = None
     max_turns: Annotated[int, Field(ge=1, le=1000)] = 25
     json_schema: _Json | None = None

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from tiercron.config.fields import HomePath, Many, Model, Text, text_of
+from tiercron.config.fields import HomePath, Model, NameList, Text, text_of
 from tiercron.config.hosts import AllowedHost, parse_host
 from tiercron.config.mcp import McpGrants
 
@@ -52,10 +52,10 @@ class Tools(Model):
     shell: (
         Annotated[Shell, BeforeValidator(_folder_alone, json_schema_input_type=Shell | str)] | None
     ) = None
-    fetch: Many[Host] = ()
+    fetch: NameList[Host] = ()
     delegate: bool = False
     mcp: McpGrants = {}
-    plugins: Many[Text] = ()
+    plugins: NameList[Text] = ()
 
     @model_validator(mode="wrap")
     @classmethod

@@ -7,6 +7,7 @@ from tiercron.config.home import Home
 from tiercron.config.job import Job
 from tiercron.config.problems import Fault, quoted, suggest
 from tiercron.core.errors import Failed
+from tiercron.runs.agent.toolbox import FILES, READ_MORE
 from tiercron.runs.tools.plugins import tool_names
 from tiercron.runs.tools.skills import READ_SKILL_FILE
 
@@ -32,7 +33,7 @@ async def confirm_faults(home: Home, job: Job) -> AsyncIterator[tuple[Fault, boo
     grants = job.tools.mcp if job.tools else {}
     open_ended = [f"{server}__" for server, grant in grants.items() if isinstance(grant, str)]
     for index, name in enumerate(job.confirm):
-        if name in (*known, "read_more") or name.startswith(tuple(open_ended)):
+        if name in known or name.startswith(tuple(open_ended)):
             continue
         hint = suggest(name, known)
         if meant := [each for each in known if each.endswith(f"__{name}")]:
@@ -49,4 +50,6 @@ def _names(job: Job) -> list[str]:
             from tiercron.runs.tools.mcp.toolset import offered_name
 
             names += (offered_name(server, tool) for tool in grant)
+    if job.tools and any(value for kind, value in job.tools if kind != FILES):
+        names.append(READ_MORE)
     return names + [READ_SKILL_FILE] * bool(job.skills)
