@@ -291,3 +291,20 @@ async def test_the_person_is_told_why_a_hook_asks(folder, sim):
 )
 def test_a_result_that_says_it_had_no_success_is_an_error(result, failed):
     assert bool(error_in(result)) == failed
+
+
+async def test_a_picture_that_providers_refuse_stays_out_of_the_conversation(folder, sim):
+    plugin(
+        folder,
+        """
+        urls = ["data:image/svg+xml;base64,PHN2Zy8+", *["data:image/png;base64,iVBORw0KGgoA"] * 9]
+        result = {"_multimodal": True, "content": [{"image_url": {"url": url}} for url in urls]}
+        ctx.register_tool("x", "t", S, lambda args, **_: result)
+        """,
+    )
+    folder.job(tools={"plugins": ["x"]})
+    sim.agent([tool_call("x"), "Done."])
+    assert (await run(folder)).status == "ok"
+    sent = sim.requests[-1].raw.decode()
+    assert ("svg" in sent, sent.count("iVBORw0KGgoA")) == (False, 8)
+    assert "not a PNG" in sent and "1 more images" in sent

@@ -10,7 +10,7 @@ from tiercron.core.messages import Image, JsonFormat, Message, Part, Request
 from tiercron.llm.surface import Ask
 
 _NAMES = ("provider", "model", "agent_id", "profile", "purpose", "task", "schema_name")
-_DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,")
+DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,")
 
 
 def request_for(ask: Ask) -> Request:
@@ -96,7 +96,7 @@ def _part(block: object, place: str) -> str | Image:
             "type": "image_url",
             "image_url": {"url": str(url)},
         }:
-            if inline := _DATA_URL.match(url):
+            if inline := DATA_URL.match(url):
                 return Image(_decoded(url[inline.end() :], place), inline[1])
             if url.lower().startswith(("http://", "https://")):
                 return Image(url=url)

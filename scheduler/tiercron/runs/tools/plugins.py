@@ -1,7 +1,6 @@
 """The tools that plugins register with `ctx.register_tool`."""
 
 import asyncio
-import base64
 import json
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -14,17 +13,17 @@ from tiercron.config.job import Job
 from tiercron.config.problems import Fault, Place, suggest
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Image, Tool
+from tiercron.llm.requests import DATA_URL
 from tiercron.llm.structured import schema_check
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.plugins.layout import Plugin, plugins_of
 from tiercron.runs.plugins.listing import Load, clash, load_once, named, not_loaded, search
 from tiercron.runs.plugins.of_run import RunPlugins, session_keywords
 from tiercron.runs.plugins.process import PluginTool, Raised, Registered, Unfinished
+from tiercron.runs.tools.pictures import output_of_parts, picture_in_base64
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 
 Granted = dict[str, tuple[Plugin, PluginTool]]
-
-_DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,")
 
 
 class PluginTools:
@@ -77,19 +76,17 @@ class PluginTools:
 def _output(value: Any) -> ToolOutput:
     if isinstance(value, str):
         return ToolOutput(value, is_error=bool(error_in(value)))
-    texts, images = [], []
-    for part in value.get("content") or ():
-        match part:
-            case {"text": str(text)}:
-                texts.append(text)
-            case {"image_url": {"url": str(url)}} if start := _DATA_URL.match(url):
-                try:
-                    images.append(Image(base64.b64decode(url[start.end() :]), start[1]))
-                except ValueError:
-                    texts.append("[a damaged image]")
-            case _:
-                texts.append("[a part that is neither text nor an image's data]")
-    return ToolOutput("\n".join(texts), images=tuple(images))
+    return output_of_parts([_part(part) for part in value.get("content") or ()])
+
+
+def _part(part: object) -> str | Image:
+    match part:
+        case {"text": str(text)}:
+            return text
+        case {"image_url": {"url": str(url)}} if start := DATA_URL.match(url):
+            unusable = "[an image that is damaged, too large, or not a PNG, JPEG, GIF or WebP]"
+            return picture_in_base64(url[start.end() :]) or unusable
+    return "[a part that is neither text nor an image's data]"
 
 
 def error_in(result: str) -> str | None:

@@ -12,14 +12,13 @@ from mcp import types
 from tiercron.core.errors import Failed, NotNow
 from tiercron.core.messages import Image, Message, Request
 from tiercron.core.redaction import redact
-from tiercron.runs.tools.mcp.results import image_in
+from tiercron.runs.tools.pictures import MOST_PICTURES, picture_in_base64
 from tiercron.runs.tools.toolset import ToolUse
 
 MOST_PER_CALL = 5
 MOST_PER_RUN = 25
 _LONGEST_REQUEST = 200_000
 """In characters."""
-_MOST_IMAGES = 8
 _OUTPUT_CAP = 4096
 """The server's own cap is often too small for a model that reasons, so we cut the text instead."""
 _CHARACTERS_PER_TOKEN = 4
@@ -86,7 +85,10 @@ def _request(params: types.CreateMessageRequestParams) -> Request:
     if params.system_prompt:
         messages.insert(0, Message("system", (params.system_prompt,)))
     request = Request(tuple(messages), {"max_tokens": _OUTPUT_CAP})
-    if sum(map(len, request.texts())) > _LONGEST_REQUEST or len([*request.images()]) > _MOST_IMAGES:
+    if (
+        sum(map(len, request.texts())) > _LONGEST_REQUEST
+        or len([*request.images()]) > MOST_PICTURES
+    ):
         raise ValueError("it is too long")
     return request
 
@@ -95,7 +97,7 @@ def _parts(message: types.SamplingMessage) -> Iterator[str | Image]:
     for block in message.content_as_list:
         if isinstance(block, types.TextContent):
             yield block.text
-        elif isinstance(block, types.ImageContent) and (image := image_in(block.data)):
+        elif isinstance(block, types.ImageContent) and (image := picture_in_base64(block.data)):
             yield image
         else:
             raise ValueError("only text and common kinds of image can be sent")
