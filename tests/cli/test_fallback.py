@@ -10,7 +10,7 @@ FILE = """\
 # My home
 model:    {provider: openai,  default: gpt-5}   # main
 fallback_providers:   # in order
-    # cheap
+    # cheap, für später ✅
     - provider: groq
       model: llama   # goes with its entry
     - xai/grok

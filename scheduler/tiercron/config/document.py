@@ -21,7 +21,7 @@ from tiercron.config.problems import (
     quoted,
 )
 
-_Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _MAX_DEPTH = 50
 _MAX_WEIGHT = 4 * MAX_BYTES  # Characters, with aliases written out.
 _NODE_WEIGHT = 16
@@ -73,6 +73,14 @@ def as_json(value: Any) -> Any:
     return str(value)
 
 
+def on_one_line(value: object) -> str:
+    """As YAML that is quoted only where it must be, also inside brackets or braces."""
+    listed = yaml.safe_dump(
+        [value], default_flow_style=True, width=10**6, sort_keys=False, allow_unicode=True
+    )
+    return listed.strip()[1:-1]
+
+
 @dataclass(frozen=True, slots=True)
 class Document:
     file: str
@@ -85,7 +93,7 @@ class Document:
 
     def problems(self, faults: Iterable[Fault]) -> list[Problem]:
         """Find each fault's line. Only a broken file pays for this second reading."""
-        root = yaml.compose(self.source, _Loader)
+        root = yaml.compose(self.source, Loader)
         shown = islice(faults, MOST_SHOWN)
         return [Problem(self.file, _line(root, at), text, _dotted(at)) for at, text in shown]
 
@@ -146,7 +154,7 @@ class _Builder:
     """Builds values from the parser's events, so that limits hold before memory is spent."""
 
     def __init__(self, source: bytes) -> None:
-        self._next: Any = _Loader(source).get_event
+        self._next: Any = Loader(source).get_event
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._weight = 0
         self._deepest = 0

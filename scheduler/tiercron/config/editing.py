@@ -4,7 +4,6 @@ Loading and dumping would indent the file anew, and drop the comments that follo
 So the parser only says where things are, and the text is cut there.
 """
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -12,10 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
+import yaml
+from yaml import events
 
-from tiercron.config.document import Document, as_json, parse_document, read_document
+from tiercron.config.document import (
+    Document,
+    Loader,
+    as_json,
+    on_one_line,
+    parse_document,
+    read_document,
+)
 from tiercron.config.home import Home, build_home, settings_file
 from tiercron.config.problems import ConfigError, Problem
 from tiercron.core.files import replace_file
@@ -44,6 +50,7 @@ def _node(opening: Any, stream: Iterator[Any]) -> _Node:
     if not isinstance(opening, events.CollectionStartEvent):
         return _Node(opening, opening.end_mark.index)
     children = []
+    event: Any
     while not isinstance(event := next(stream), events.CollectionEndEvent):
         children.append(_node(event, stream))
     end = event.end_mark.index if opening.flow_style else children[-1].end
@@ -52,7 +59,7 @@ def _node(opening: Any, stream: Iterator[Any]) -> _Node:
 
 def _find(text: str, key: str) -> tuple[_Node | None, _Node | None, _Node | None]:
     """The file's mapping, and the name and the value of this key in it."""
-    stream = YAML(typ="safe", pure=True).parse(text)
+    stream = yaml.parse(text, Loader)
     opening = next((e for e in stream if isinstance(e, events.MappingStartEvent)), None)
     if opening is None:
         return None, None, None
@@ -61,14 +68,6 @@ def _find(text: str, key: str) -> tuple[_Node | None, _Node | None, _Node | None
         if name.opening.value == key:
             return top, name, value
     return top, None, None
-
-
-def _one_line(value: object) -> str:
-    writer, text = YAML(typ="safe", pure=True), io.StringIO()
-    writer.default_flow_style, writer.width = True, 1_000_000
-    writer.representer.sort_base_mapping_type_on_output = False
-    writer.dump([value], text)
-    return text.getvalue().strip()[1:-1]
 
 
 def _line_end(text: str, index: int) -> int:
@@ -81,7 +80,7 @@ def _dash(text: str, item: _Node) -> re.Match[str]:
 
 def _appended(text: str, key: str, old: list[Any], entry: object) -> str:
     top, name, value = _find(text, key)
-    item = _one_line(entry)
+    item = on_one_line(entry)
     if not name or not value:
         if top and top.in_brackets:
             return f"{text[: top.start + 1]}{key}: [{item}], {text[top.start + 1 :]}"
@@ -94,7 +93,7 @@ def _appended(text: str, key: str, old: list[Any], entry: object) -> str:
         cut = _line_end(text, last.end)
         return f"{text[:cut]}{_dash(text, last)[0]} {item}\n{text[cut:]}"
     if old or (top and top.in_brackets):
-        return f"{text[: value.start]}{_one_line([*as_json(old), entry])}{text[value.end :]}"
+        return f"{text[: value.start]}{on_one_line([*as_json(old), entry])}{text[value.end :]}"
     if value.start < value.end:
         text = text[: value.start].rstrip(" ") + text[value.end :]
     cut = _line_end(text, name.end)
@@ -131,7 +130,7 @@ class ListEdit:
         self.items = self._items_of(self._document)
         try:
             _find(self._text, key)
-        except YAMLError:
+        except yaml.YAMLError:
             raise self._too_unusual() from None
 
     def _items_of(self, document: Document) -> list[Any]:

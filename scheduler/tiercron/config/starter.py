@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import yaml
-
+from tiercron.config.document import on_one_line
 from tiercron.config.fields import KnownNames
 from tiercron.config.models import CURRENT
 from tiercron.config.presets import PRESETS
@@ -114,9 +113,7 @@ def _tiers(hops: Sequence[str]) -> str:
 
 
 def _scalar(text: str) -> str:
-    """Quoted only where YAML needs it, also inside braces."""
-    listed = yaml.safe_dump([text.replace("${", "$${")], default_flow_style=True, width=10**6)
-    return listed.strip()[1:-1]
+    return on_one_line(text.replace("${", "$${"))
 
 
 def files(settings: str) -> dict[str, str]:

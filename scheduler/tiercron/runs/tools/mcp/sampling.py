@@ -85,10 +85,8 @@ def _request(params: types.CreateMessageRequestParams) -> Request:
     if params.system_prompt:
         messages.insert(0, Message("system", (params.system_prompt,)))
     request = Request(tuple(messages), {"max_tokens": _OUTPUT_CAP})
-    if (
-        sum(map(len, request.texts())) > _LONGEST_REQUEST
-        or len([*request.images()]) > MOST_PICTURES
-    ):
+    size, pictures = sum(map(len, request.texts())), len([*request.images()])
+    if size > _LONGEST_REQUEST or pictures > MOST_PICTURES:
         raise ValueError("it is too long")
     return request
 
