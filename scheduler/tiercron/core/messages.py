@@ -14,6 +14,12 @@ class Hop(NamedTuple):
     def __str__(self) -> str:
         return f"{self.provider}/{self.model}"
 
+    @classmethod
+    def of(cls, stored: str) -> "Hop":
+        """The reverse of `str`. For what a person wrote, use `Settings.hop`."""
+        provider, _, model = stored.partition("/")
+        return cls(provider, model)
+
 
 @dataclass(frozen=True, slots=True)
 class Image:

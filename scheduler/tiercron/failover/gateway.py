@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _PASSED_EARLIER = "it was not available when the batch was sent"
-_PERMANENT = (Outcome.MALFORMED, Outcome.CONTEXT_TOO_LONG, Outcome.BAD_REQUEST, Outcome.TRUNCATED)
+PERMANENT = (Outcome.MALFORMED, Outcome.CONTEXT_TOO_LONG, Outcome.BAD_REQUEST, Outcome.TRUNCATED)
 _ENDINGS: dict[type[Failed], str] = {
     NotNow: "waiting",
     TooLongForNow: "waiting",
@@ -195,7 +195,7 @@ class Gateway:
                 (call.history or caller.history).rejected |= {
                     _rejected_as(call, hop): failure.why
                     for hop, failure in failures.items()
-                    if failure.outcome in _PERMANENT
+                    if failure.outcome in PERMANENT
                 }
             ending = "no answer" if call.task else _ENDINGS.get(type(error), "failed")
             raise error

@@ -47,6 +47,15 @@ def parse(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
+def one_field_schema(name: str, schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {name: schema},
+        "required": [name],
+        "additionalProperties": False,
+    }
+
+
 def json_check(schema: Mapping[str, Any] | None) -> Check:
     """Raises ValueError if the schema is invalid, or refers to anything outside itself."""
     faults_of = schema_check(schema)

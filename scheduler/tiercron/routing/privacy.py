@@ -140,7 +140,7 @@ def find_marking(text: str, patterns: tuple[str, ...] = (), *, alone: bool = Fal
     """
     data = _encode(text, plain)
     views = (data,) if _is_plain(text) else (data, _encode(text, str))
-    marking = ("a confidentiality marking", _compiled("|".join(_MARKINGS)))
+    marking = (MARKING, _compiled("|".join(_MARKINGS)))
     for kind, pattern in *_own_rules((), patterns), marking:
         for view in views:
             if pattern.search(view) and not (alone and _TWO_WORDS.search(pattern.sub(b" ", view))):

@@ -138,8 +138,11 @@ class JobRun(Steps):
             return answer_document(await send(call))
 
         result = await self.model_step(key, request_digest(call.request), ask, call.history)
-        provider, _, model = result["model"].partition("/")
-        hop, passed, usage = Hop(provider, model), tuple(result["passed"]), Usage(*result["usage"])
+        hop, passed, usage = (
+            Hop.of(result["model"]),
+            tuple(result["passed"]),
+            Usage(*result["usage"]),
+        )
         return Answer(result["text"], hop, usage, passed, result["unknown_ending"])
 
     async def model_step(

@@ -5,10 +5,11 @@ import re
 from sqlalchemy import Connection
 
 from tiercron.core.message_forms import message_from_json, message_to_json
-from tiercron.core.messages import Message, ToolCall
+from tiercron.core.messages import Message
 from tiercron.core.outcomes import ITEM_STEPS, OPENING, TURNS, StepStatus, call_key
 from tiercron.runs.agent import results, summary
 from tiercron.runs.agent.opening import Opening
+from tiercron.runs.agent.turns import calls_in
 from tiercron.store import run_details, steps
 from tiercron.store.blobs import Document
 
@@ -23,12 +24,8 @@ def request_of(conn: Connection, run_id: int, key: str) -> Document:
     stored = _Conversation(conn, run_id, found[1], found[2])
     if not found[4]:
         return stored.request(int(found[3]))
-    call = _calls(stored.message(int(found[3])))[int(found[4]) - 1]
+    call = calls_in(stored.message(int(found[3])))[int(found[4]) - 1]
     return {"tool": call.name, "arguments": call.arguments}
-
-
-def _calls(message: Message) -> list[ToolCall]:
-    return [part for part in message.parts if isinstance(part, ToolCall)]
 
 
 class _Conversation:
@@ -64,7 +61,7 @@ class _Conversation:
             if turn == last:
                 break
             said, parts = self.message(turn), []
-            for number, call in enumerate(_calls(said), 1):
+            for number, call in enumerate(calls_in(said), 1):
                 result, digest = self._needed(its := call_key(key, number, call.name, offered))
                 parts.append(results.as_part(call.id, its, result))
                 actions += summary.action_lines(call, digest, result)

@@ -28,11 +28,15 @@ class Turn:
 
     @property
     def calls(self) -> list[ToolCall]:
-        return [part for part in self.message.parts if isinstance(part, ToolCall)]
+        return calls_in(self.message)
 
     @property
     def text(self) -> str:
         return "".join(part for part in self.message.parts if isinstance(part, str))
+
+
+def calls_in(message: Message) -> list[ToolCall]:
+    return [part for part in message.parts if isinstance(part, ToolCall)]
 
 
 def turns_taken(run: JobRun) -> int:
@@ -66,8 +70,7 @@ async def take_turn(run: JobRun, key: str, call: Call) -> Turn:
     if not run.is_done(key):
         pause_if_needed(run)
     result = await run.model_step(key, "", ask)
-    provider, _, model = result["model"].partition("/")
-    return Turn(message_from_json(result["message"]), Hop(provider, model), result)
+    return Turn(message_from_json(result["message"]), Hop.of(result["model"]), result)
 
 
 def _redacted(part: Part) -> Part:

@@ -122,13 +122,12 @@ def _price_share(
 
 
 def _measured(row: Evidence) -> tuple[Hop, Usage, Usage]:
-    provider, _, model = row.model.partition("/")
     tokens = json.loads(row.tokens)
-    return Hop(provider, model), Usage(*tokens[:2]), Usage(*tokens[2:])
+    return Hop.of(row.model), Usage(*tokens[:2]), Usage(*tokens[2:])
 
 
 def has_lapsed(settings: Settings, job: Job, row: Evidence) -> bool:
-    provider = row.model.partition("/")[0]
+    provider = Hop.of(row.model).provider
     return row.basis != basis_of(settings, job) or provider not in settings.providers
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from tiercron.core.errors import Blocked, Failed, NotNow, without_quotes
 from tiercron.core.messages import Hop, Usage
-from tiercron.core.outcomes import Outcome
 from tiercron.core.workers import for_each
 from tiercron.engine.assembly import Engine
 from tiercron.failover.allowance import Allowance
 from tiercron.failover.call import Answer, Call, Caller, CallHistory, Unanswered
+from tiercron.failover.gateway import PERMANENT
 from tiercron.failover.policy import POLICIES
 from tiercron.llm.judge import Judge
 from tiercron.routing.plan import plan_route
@@ -24,12 +24,7 @@ TASK = "compare"
 _AT_ONCE = 16
 _PATIENCE = 60
 """The seconds that a call waits for a route that is expected back by then."""
-_ITS_OWN_FAULT = {
-    Outcome.MALFORMED,
-    Outcome.CONTEXT_TOO_LONG,
-    Outcome.BAD_REQUEST,
-    Outcome.TRUNCATED,
-}
+_ITS_OWN_FAULT = frozenset(PERMANENT)
 
 
 @dataclass(frozen=True, slots=True)
