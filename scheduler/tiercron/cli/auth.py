@@ -77,7 +77,7 @@ def _log_in_to_server(home: Home, name: str, label: str | None) -> None:
     from tiercron.engine.assembly import Engine
     from tiercron.runs.tools.mcp import logins
     from tiercron.runs.tools.mcp.servers import in_words
-    from tiercron.runs.tools.mcp.survey import Finding, survey
+    from tiercron.runs.tools.mcp.survey import ServerReport, survey
 
     server = home.settings.mcp_servers[name]
     if label:
@@ -87,7 +87,7 @@ def _log_in_to_server(home: Home, name: str, label: str | None) -> None:
     if not logins.takes_login(server):
         raise UsageError(f"{name} has its own Authorization in tiercron.yaml; remove it to log in")
 
-    async def work(engine: Engine) -> Finding:
+    async def work(engine: Engine) -> ServerReport:
         await logins.Login(engine.runtime, name, server).sign_in(say)
         return (await survey(engine.runtime, [name]))[0]
 

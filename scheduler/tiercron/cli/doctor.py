@@ -27,7 +27,7 @@ from tiercron.routing.plan import plan_route
 from tiercron.store.database import Database
 
 if TYPE_CHECKING:
-    from tiercron.runs.tools.mcp.survey import Finding
+    from tiercron.runs.tools.mcp.survey import ServerReport
 
 
 @click.command()
@@ -42,7 +42,7 @@ def doctor(test_alert: bool, as_json: bool) -> None:
     catalog = Watcher(home_root()).catalog
     home = catalog.home
 
-    async def work(engine: Engine) -> tuple[list[ProbeResult], list["Finding"]]:
+    async def work(engine: Engine) -> tuple[list[ProbeResult], list["ServerReport"]]:
         hops = [hop for _, hop in home.settings.uses() if hop]
         for job in catalog.jobs.values():
             hops += (
@@ -80,7 +80,7 @@ def doctor(test_alert: bool, as_json: bool) -> None:
     sys.exit(0 if well and not warnings and not any(s.fault for s in servers) else 1)
 
 
-async def _try_servers(engine: Engine) -> list["Finding"]:
+async def _try_servers(engine: Engine) -> list["ServerReport"]:
     if not (names := engine.runtime.home.settings.mcp_servers):
         return []
     from tiercron.runs.tools.mcp.survey import survey
@@ -88,14 +88,17 @@ async def _try_servers(engine: Engine) -> list["Finding"]:
     return await survey(engine.runtime, names)
 
 
-def _server_row(server: "Finding") -> tuple[Cell, ...]:
+def _server_row(server: "ServerReport") -> tuple[Cell, ...]:
     if server.fault:
         return server.name, ("failed", "red"), f"It {server.fault.why}."
     return server.name, ("ok", "green"), f"{tally(tool=len(server.tools))}, MCP {server.revision}"
 
 
 def _print(
-    findings: list[ProbeResult], servers: list["Finding"], warnings: list[str], sent: dict[str, str]
+    findings: list[ProbeResult],
+    servers: list["ServerReport"],
+    warnings: list[str],
+    sent: dict[str, str],
 ) -> None:
     rows = []
     for f in findings:

@@ -9,7 +9,7 @@ from math import ceil
 from tiercron.cli.common import home_root, print_json, print_table, say
 from tiercron.config.catalog import Watcher
 from tiercron.core.clock import system_clock
-from tiercron.runs.compare.advice import Advice, Finding, advise
+from tiercron.runs.compare.advice import Advice, ModelEvidence, advise
 from tiercron.runs.forecast import LIKELY_OUTPUT, Forecast
 from tiercron.store.database import read_if_any
 from tiercron.store.wording import short_time
@@ -34,7 +34,7 @@ def compare_jobs(as_json: bool) -> None:
 
 
 def _as_json(advice: Advice, zone: tzinfo) -> dict[str, object]:
-    def finding(found: Finding) -> dict[str, object]:
+    def finding(found: ModelEvidence) -> dict[str, object]:
         return asdict(found) | {"at": datetime.fromtimestamp(int(found.at), zone).isoformat()}
 
     # Without evidence for a move, the advice is to stay.
@@ -127,7 +127,7 @@ def _show_advice(advice: list[Advice], zone: tzinfo) -> None:
         say(line)
 
 
-def _evidence_line(advice: Advice, found: Finding, zone: tzinfo) -> str:
+def _evidence_line(advice: Advice, found: ModelEvidence, zone: tzinfo) -> str:
     job, day = advice.forecast.job, short_time(found.at, zone)[:10]
     if found.lapsed:
         why = "the job's prompt or model has changed"

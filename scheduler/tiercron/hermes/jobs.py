@@ -19,7 +19,7 @@ from tiercron.hermes.scripts import find_script
 from tiercron.hermes.settings import Conversion
 from tiercron.hermes.source import CONFIG, JOBS
 from tiercron.hermes.targets import Targets
-from tiercron.hermes.tools import Tools
+from tiercron.hermes.tools import HermesTools
 from tiercron.hermes.writing import Names, has_credential, slug
 from tiercron.routing.privacy import find
 
@@ -37,14 +37,17 @@ def _timeout(*choices: object) -> str:
 
 
 class Jobs:
-    def __init__(self, home: Conversion, targets: Targets, now: float) -> None:
-        self._home, self._targets, self._now = home, targets, now
-        self._script = cache(partial(find_script, home.source))
-        cron = CronSettings.read(home.source.config.pop("cron", {}), f"{CONFIG}: cron", home.notes)
-        self._cron, self.models = cron or CronSettings(), Models(home, cron)
-        self.tools = Tools(home)
+    def __init__(self, conversion: Conversion, targets: Targets, now: float) -> None:
+        self._conversion, self._targets, self._now = conversion, targets, now
+        self._script = cache(partial(find_script, conversion.source))
+        cron = CronSettings.read(
+            conversion.source.config.pop("cron", {}), f"{CONFIG}: cron", conversion.notes
+        )
+        self._cron, self.models = cron or CronSettings(), Models(conversion, cron)
+        self.tools = HermesTools(conversion)
         self._timeout = _timeout(
-            home.source.variable("HERMES_CRON_SCRIPT_TIMEOUT"), self._cron.script_timeout_seconds
+            conversion.source.variable("HERMES_CRON_SCRIPT_TIMEOUT"),
+            self._cron.script_timeout_seconds,
         )
 
     def convert(self) -> list[Draft]:
@@ -63,10 +66,10 @@ class Jobs:
 
     def _named(self) -> list[Draft]:
         drafts, names = [], Names()
-        for index, entry in enumerate(self._home.source.jobs):
+        for index, entry in enumerate(self._conversion.source.jobs):
             own = Notes()
             if not (job := HermesJob.read(entry, f"{JOBS}: jobs[{index}]", own)):
-                self._home.notes += own
+                self._conversion.notes += own
                 continue
             # Hermes names a job after the start of its prompt, and a name is shown in alerts.
             title = "" if find(job.name) else job.name
@@ -90,7 +93,7 @@ class Jobs:
         asks = job.prompt or job.context_from or job.skills or job.skill or job.has_monitor
         if {"command", "inputs"} & draft.fields.keys() or (asks and not job.no_agent):
             return True
-        self._home.notes.add(f"job {draft.name}", f"not carried over: {fault}")
+        self._conversion.notes.add(f"job {draft.name}", f"not carried over: {fault}")
         return False
 
     def _command(self, draft: Draft, name: str) -> dict[str, Any]:
@@ -105,7 +108,7 @@ class Jobs:
                 draft.disable(f"its `{setting}` is not a full path that exists on this machine")
         if script.names_hermes:
             draft.notes.append("its script mentions Hermes's home; check that it works without")
-        draft.add("env", self._home.variables_for_code(script.variables))
+        draft.add("env", self._conversion.variables_for_code(script.variables))
         return {"command": script.command, "timeout": self._timeout}
 
     def _monitor(self, draft: Draft) -> None:
@@ -135,11 +138,11 @@ class Jobs:
     def _monitor_url(self, draft: Draft) -> str:
         url = http_url(draft.hermes.monitor_url)
         if has_credential(url):
-            return self._home.env.hide(f"monitor {draft.name} url", url)
+            return self._conversion.env.hide(f"monitor {draft.name} url", url)
         return url.replace("${", "$${")
 
     def _schedule(self, draft: Draft) -> None:
-        job, zone = draft.hermes, self._home.zone
+        job, zone = draft.hermes, self._conversion.zone
         if not self._cron.catch_up_missed:
             draft.fields["catch_up"] = "none"
         try:

@@ -15,8 +15,8 @@ from tiercron.runs.plugins.layout import Plugin, plugins_of
 class HermesPlugins:
     """An import runs no plugin, so what each registers is judged from its text."""
 
-    def __init__(self, home: Conversion) -> None:
-        self._home, source = home, home.source
+    def __init__(self, conversion: Conversion) -> None:
+        self._conversion, source = conversion, conversion.source
         on, off = (set(words(source.take("plugins", key))) for key in ("enabled", "disabled"))
         self._all = [plugin for plugin in plugins_of(source.root) if plugin.manifest is not None]
         self._enabled = [p for p in self._all if on & {*p.names} and not off & {*p.names}]
@@ -43,12 +43,12 @@ class HermesPlugins:
             *re.findall(NAME, plugin.source.decode(errors="replace")),
             *plugin.requires_env,
         }
-        names = sorted(mentioned & self._home.source.env.keys())
-        draft.add("env", self._home.variables_for_code(names))
+        names = sorted(mentioned & self._conversion.source.env.keys())
+        draft.add("env", self._conversion.variables_for_code(names))
 
     def copy(self, home: Path) -> None:
         """Only those in use, since `check` loads every plugin, and others may need Hermes."""
-        notes = self._home.notes
+        notes = self._conversion.notes
         for plugin in self._all:
             if plugin in self._used:
                 copy_folder(plugin.path.parent, home, plugin.label, notes)

@@ -36,7 +36,7 @@ _APIS = {
 _ANTHROPIC_LOGINS = ("ANTHROPIC_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 
 
-def runtime(url: str) -> tuple[str, int | None]:
+def _host_and_port(url: str) -> tuple[str, int | None]:
     """Raises ValueError unless the URL is an address."""
     if re.search(r"\{.*\}", url):
         raise ValueError("has a variable that is not set")
@@ -45,7 +45,7 @@ def runtime(url: str) -> tuple[str, int | None]:
     return "localhost" if is_loopback(host) else host, parts.port
 
 
-_PRESET_AT = {runtime(p.base_url): name for name, p in PRESETS.items() if p.base_url}
+_PRESET_AT = {_host_and_port(p.base_url): name for name, p in PRESETS.items() if p.base_url}
 
 
 @dataclass(eq=False, repr=False)
@@ -67,12 +67,12 @@ class HermesEndpoint:
 
     @property
     def on_loopback(self) -> bool:
-        return runtime(self.base_url)[0] == "localhost"
+        return _host_and_port(self.base_url)[0] == "localhost"
 
     @property
     def preset(self) -> str | None:
         name = SERVICES[self.pool].name if self.pool in SERVICES else ""
-        return name if name in PRESETS else _PRESET_AT.get(runtime(self.base_url))
+        return name if name in PRESETS else _PRESET_AT.get(_host_and_port(self.base_url))
 
     def learn(self, address: Address) -> str:
         """Take the keys that an entry gives, and return the format that it names, if any."""
@@ -114,7 +114,9 @@ class Providers:
             endpoint = self._endpoint(name, route.base_url)
         declared = ""
         # A key beside an address that Hermes ignores belongs to that address.
-        if not route.base_url or self._runtime(route.base_url) == runtime(endpoint.base_url):
+        if not route.base_url or self._checked_host_and_port(route.base_url) == _host_and_port(
+            endpoint.base_url
+        ):
             declared = endpoint.learn(route)
         if route is self._main:
             # Hermes takes this for a leftover unless the address itself is known to speak it.
@@ -211,14 +213,14 @@ class Providers:
             return self.named(name)
         if normal(name) in self._named or (canonical(name) in SERVICES):
             known = self.named(name)
-            if self._runtime(url) == runtime(known.base_url) and (
+            if self._checked_host_and_port(url) == _host_and_port(known.base_url) and (
                 not known.custom or url.rstrip("/") == known.base_url
             ):
                 return known
         return self._at(url)
 
     def _at(self, url: str) -> HermesEndpoint:
-        host, port = self._runtime(url)
+        host, port = self._checked_host_and_port(url)
         for endpoint in self.endpoints:
             if endpoint.base_url == url.rstrip("/"):
                 return endpoint
@@ -227,14 +229,14 @@ class Providers:
                 return self._service(name)
         return self._custom(f"{host}-{port}" if port else host, url)
 
-    def _runtime(self, url: str) -> tuple[str, int | None]:
+    def _checked_host_and_port(self, url: str) -> tuple[str, int | None]:
         try:
-            return runtime(url)
+            return _host_and_port(url)
         except ValueError as error:
             raise ValueError(f"its `base_url` {error}") from None
 
     def _custom(self, name: str, url: str) -> HermesEndpoint:
-        host, _ = self._runtime(url)
+        host, _ = self._checked_host_and_port(url)
         endpoint = HermesEndpoint(
             self._names.take(f"custom:{slug(name) or 'unnamed'}"), url.rstrip("/")
         )
@@ -260,7 +262,9 @@ class Providers:
         url = next((url for url in choices if url not in ("", service.base_url)), "")
         if url and service.base_url and name in ("gemini", "anthropic", "openrouter", "lmstudio"):
             # We reach these by a path of our own.
-            url = "" if self._runtime(url) == runtime(service.base_url) else url
+            url = (
+                "" if self._checked_host_and_port(url) == _host_and_port(service.base_url) else url
+            )
         return re.sub("(/api)?(/v1)?$", "", url) + "/v1" if url and name == "lmstudio" else url
 
     def _address_of_key(self, name: str) -> str:
@@ -277,7 +281,7 @@ class Providers:
     def _service(self, name: str) -> HermesEndpoint:
         if name not in self._built_in:
             service, moved = SERVICES[name], self._moved(name)
-            self._runtime(moved or service.base_url)
+            self._checked_host_and_port(moved or service.base_url)
             variables = [key for key in service.key_env if key in self._source.env]
             if not variables and service.name not in PRESETS:
                 variables = [service.key_env[0]]

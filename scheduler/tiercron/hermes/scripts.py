@@ -1,4 +1,4 @@
-"""Copy the scripts, and run each as Hermes did."""
+"""Find a job's script, and write the command that runs it as Hermes did."""
 
 import os
 import re

@@ -29,24 +29,24 @@ class Access:
 
 
 class Servers:
-    def __init__(self, home: Conversion) -> None:
-        self._home, self._names = home, Names()
+    def __init__(self, conversion: Conversion) -> None:
+        self._conversion, self._names = conversion, Names()
         self.settings: dict[str, dict[str, Any]] = {}
         self.enabled: dict[str, Access] = {}
         """By Hermes's name."""
-        for name, entry in home.source.section("mcp_servers").items():
+        for name, entry in conversion.source.section("mcp_servers").items():
             where = f"{CONFIG}: mcp_servers.{shown_name(name)}"
-            if not (server := Server.read(entry, where, home.notes)):
+            if not (server := Server.read(entry, where, conversion.notes)):
                 self.enabled[name] = Access(fault="its settings cannot be read")
             elif not server.enabled:
-                home.notes.add(where, "not carried over: it is switched off in Hermes")
+                conversion.notes.add(where, "not carried over: it is switched off in Hermes")
             else:
                 try:
                     self.enabled[name] = self._convert(name, server)
                 except ValueError as error:
                     self.enabled[name] = Access(fault=f"it is not carried over: {error}")
                 if fault := self.enabled[name].fault:
-                    home.notes.add(where, f"no job gets it, since {fault}")
+                    conversion.notes.add(where, f"no job gets it, since {fault}")
 
     def _convert(self, written: str, server: Server) -> Access:
         name = "-".join(re.findall(r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*", written))
@@ -85,7 +85,7 @@ class Servers:
 
     def _filled(self, value: object) -> str:
         def variable(found: re.Match[str]) -> str:
-            if not (text := self._home.source.variable(found[1])):
+            if not (text := self._conversion.source.variable(found[1])):
                 raise ValueError(f"the variable {shown_name(found[1])} is not set")
             return text
 
@@ -97,7 +97,7 @@ class Servers:
     def _hidden(self, name: str, entry: dict[str, Any]) -> dict[str, Any]:
         def hide(about: str, value: str, secret: bool) -> str:
             if value.strip() and (secret or self._looks_secret(value)):
-                return self._home.env.hide(f"mcp {name} {about}", value)
+                return self._conversion.env.hide(f"mcp {name} {about}", value)
             return value.replace("${", "$${")
 
         hidden = dict(entry)
@@ -111,7 +111,7 @@ class Servers:
         return hidden
 
     def _looks_secret(self, text: str) -> bool:
-        known = (v for v in self._home.source.env.values() if len(v) >= _SHORTEST_SECRET)
+        known = (v for v in self._conversion.source.env.values() if len(v) >= _SHORTEST_SECRET)
         parts = re.split(r"[/:.=]", text)
         return (
             has_credential(text) or any(map(may_be_secret, parts)) or any(v in text for v in known)

@@ -20,7 +20,7 @@ from tiercron.hermes.report import shown_name
 from tiercron.hermes.servers import Servers
 from tiercron.hermes.settings import Conversion
 from tiercron.hermes.skills import HermesSkills
-from tiercron.hermes.toolsets import Had, Toolsets
+from tiercron.hermes.toolsets import JobToolsets, Toolsets
 
 _OURS = frozenset({"file", "terminal", "web", "skills", "delegation"})
 _PROJECT_FILES = (".hermes.md", "HERMES.md", "AGENTS.md", "agents.md", "CLAUDE.md", "claude.md")
@@ -46,11 +46,11 @@ _OTHER_TOOLS = re.compile(
 )
 
 
-class Tools:
-    def __init__(self, home: Conversion) -> None:
-        source = self._source = home.source
-        self.servers, self.plugins = Servers(home), HermesPlugins(home)
-        self.skills = HermesSkills(source, home.notes)
+class HermesTools:
+    def __init__(self, conversion: Conversion) -> None:
+        source = self._source = conversion.source
+        self.servers, self.plugins = Servers(conversion), HermesPlugins(conversion)
+        self.skills = HermesSkills(source, conversion.notes)
         self._toolsets = Toolsets(source, self.servers.enabled)
         turns = source.take("agent", "max_turns") or source.config.pop("max_turns", None)
         self._max_turns = min(turns, 1000) if type(turns) is int and turns > 0 else 90
@@ -90,7 +90,7 @@ class Tools:
         if "shell" not in tools and _COMMANDS.search(text):
             draft.disable("its prompt or skill has commands to run, and it has no `tools.shell`")
 
-    def _skills(self, draft: Draft, had: Had) -> list[str]:
+    def _skills(self, draft: Draft, had: JobToolsets) -> list[str]:
         """Returns their instructions."""
         job, paths, bodies = draft.hermes, [], []
         for name in job.skills or filter(None, [job.skill]):
@@ -110,7 +110,7 @@ class Tools:
             draft.fields["skills"] = list(dict.fromkeys(paths))
         return bodies
 
-    def _folder(self, draft: Draft, had: Had, text: str) -> None:
+    def _folder(self, draft: Draft, had: JobToolsets, text: str) -> None:
         workdir, wanted = draft.hermes.workdir, {"file", "terminal"}.intersection(had.toolsets)
         if not workdir and not wanted & had.named:
             return
@@ -153,7 +153,7 @@ class Tools:
         else:
             draft.notes.append("it can read the files in its folder, but not change them")
 
-    def _web(self, draft: Draft, had: Had, text: str) -> None:
+    def _web(self, draft: Draft, had: JobToolsets, text: str) -> None:
         job, links = draft.hermes, _LINK.findall(text)
         has_data = job.script or job.has_monitor or set(draft.reads) - {draft.name}
         if "web" not in had.named and (has_data or not links):
@@ -175,7 +175,7 @@ class Tools:
             fix = "give it an MCP server that searches, or hosts in `tools.fetch`"
             draft.disable(f"it expects the `web` toolset, and there is no web search here; {fix}")
 
-    def _mcp(self, draft: Draft, had: Had, text: str) -> None:
+    def _mcp(self, draft: Draft, had: JobToolsets, text: str) -> None:
         granted = {}
         for name in had.servers:
             access, shown = self.servers.enabled[name], shown_name(name)

@@ -19,7 +19,7 @@ _NEEDLESS = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Had:
+class JobToolsets:
     toolsets: tuple[str, ...]
     servers: tuple[str, ...]
     named: frozenset[str]
@@ -33,7 +33,7 @@ class Toolsets:
         default = source.take("platform_toolsets", "cron")
         self._default = words(default) if isinstance(default, list) else list(_USUAL)
 
-    def of(self, listed: Collection[str]) -> Had:
+    def of(self, listed: Collection[str]) -> JobToolsets:
         """`listed` is a job's `enabled_toolsets`."""
         written = listed or self._default
         names = [name for name in self._expanded(written) if name not in self._off]
@@ -41,7 +41,7 @@ class Toolsets:
         servers = [name for name in self._servers if name in written] or self._servers
         if "no_mcp" in written:
             servers = [name for name in servers if name in names and listed]
-        return Had(
+        return JobToolsets(
             tuple(name for name in names if name not in _NEEDLESS and name not in self._servers),
             tuple(name for name in servers if name not in self._off),
             frozenset(names if listed else ()),

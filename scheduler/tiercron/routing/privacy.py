@@ -120,7 +120,7 @@ def own_matches(data: bytes, patterns: tuple[str, ...]) -> Iterator[Match]:
 
 def rule_matches(data: bytes) -> Iterator[Match]:
     """Of the built-in rules, in text that has been made `plain`."""
-    for rule in _suspects(data):
+    for rule in _candidate_rules(data):
         cleared: set[bytes] = set()  # Logs repeat themselves.
         for match in _compiled(rule.pattern).finditer(data):
             start, end = match.span()
@@ -212,17 +212,17 @@ def _compiled(pattern: str) -> Any:
 
 
 @cache
-def _sieve() -> Any:
-    sieve = re2.Set.SearchSet(_options(unicode=False))
+def _rule_set() -> Any:
+    rule_set = re2.Set.SearchSet(_options(unicode=False))
     for pattern in *(rule.pattern for rule in _RULES), r"\z":
-        sieve.Add(pattern.encode())
-    sieve.Compile()
-    return sieve
+        rule_set.Add(pattern.encode())
+    rule_set.Compile()
+    return rule_set
 
 
-def _suspects(data: bytes) -> list[_Rule]:
+def _candidate_rules(data: bytes) -> list[_Rule]:
     """The rules whose pattern occurs, found in one pass."""
-    hits = _sieve().Match(data)
+    hits = _rule_set().Match(data)
     # The last pattern always matches, so no hit at all means that RE2 gave up.
     return [_RULES[index] for index in sorted(hits)[:-1]] if hits else list(_RULES)
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tiercron.runs.tools.hooks import Hooks
 
 _EDITED = "the job was edited after the run had acted, so it went on as it had begun"
-_WORDS = {
+_OUTCOME_WORDS = {
     CallOutcome.ERROR: "failed",
     CallOutcome.REFUSED: "refused",
     CallOutcome.DENIED: "denied",
@@ -107,7 +107,7 @@ class Agent:
             "model": str(turn.hop),
             "passed": list(conversation.passed.values()),
             "unknown_ending": turn.result["unknown_ending"],
-            "troubles": _troubles(run),
+            "troubles": _call_problems(run),
         }
 
     def _conversation(
@@ -143,23 +143,25 @@ def _text(message: Message) -> str:
     return "\n\n".join(message.texts())
 
 
-def _troubles(run: JobRun) -> list[str]:
+def _call_problems(run: JobRun) -> list[str]:
     """What the owner is told of calls that were not made or did not work, whatever the model says.
 
-    A look that finds nothing is ordinary, so a read-only tool's errors count only if all fail.
+    A search that finds nothing is ordinary, so a read-only tool's errors count only if all fail.
     """
     outcomes, acting = defaultdict[str, Counter[str]](Counter), set[str]()
     for key, step in run.stored.items():
         if (name := tool_of(key)) and run.is_done(key):
             outcomes[name][json.loads(step.result)["outcome"]] += 1
             acting |= {name} if step.digest == ACTION else set()
-    troubles = []
+    problems = []
     for name, counts in outcomes.items():
         harmless = CallOutcome.ERROR if counts[CallOutcome.OK] and name not in acting else None
         said = [
-            f"{counts[o]} {words}" for o, words in _WORDS.items() if counts[o] and o != harmless
+            f"{counts[o]} {words}"
+            for o, words in _OUTCOME_WORDS.items()
+            if counts[o] and o != harmless
         ]
         if said:
             what = "tools that it does not have" if name == "unknown" else name
-            troubles.append(f"calls of {what}: {', '.join(said)}, of {counts.total()}")
-    return troubles
+            problems.append(f"calls of {what}: {', '.join(said)}, of {counts.total()}")
+    return problems

@@ -45,7 +45,7 @@ class Conversation:
         self.passed: dict[str, str] = {}
         """By hop, the first reason why it did not answer."""
         self._turns = 0
-        self._alone = not under and all(tool.name != DELEGATE for tool in opening.tools)
+        self._no_delegates = not under and all(tool.name != DELEGATE for tool in opening.tools)
         self._repaired: list[Hop] = []
         self._has_images = any(opening.prompt.images())
         self._actions: list[str] = []
@@ -71,7 +71,7 @@ class Conversation:
 
     def _require_a_turn(self) -> None:
         most = self._run.job.max_turns
-        if (self._turns if self._alone else turns_taken(self._run)) >= most:
+        if (self._turns if self._no_delegates else turns_taken(self._run)) >= most:
             fix = "raise it, and `retry` goes on from there"
             raise Failed(f"the agent had not finished after `max_turns` ({most}); {fix}")
 
@@ -136,7 +136,9 @@ class Conversation:
 
         async def describe(_: StepNotes) -> Document:
             return {
-                "words": [await _words(run, it, f"{key}/{n}") for n, it in enumerate(images, 1)]
+                "words": [
+                    await _description(run, it, f"{key}/{n}") for n, it in enumerate(images, 1)
+                ]
             }
 
         # A step of its own, so that a resumed conversation has the same words, also for a failure.
@@ -160,7 +162,7 @@ class Conversation:
         self.messages.append(Message("user", (unfit.repair,)))
 
 
-async def _words(run: JobRun, image: Image, key: str) -> str:
+async def _description(run: JobRun, image: Image, key: str) -> str:
     try:
         return await run.side_tasks.describe(image, key)
     except (NotNow, ClaimLost):

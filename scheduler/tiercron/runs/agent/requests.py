@@ -56,7 +56,7 @@ class _Conversation:
         for turn in range(1, last + 1):
             key, summaries = f"{self._under}{TURNS}{turn}", 0
             while ended := self._ended(f"{key}/summary/{summaries + 1}"):
-                messages = summary.going_on(opening, ended[0]["text"], actions)
+                messages = summary.messages_after(opening, ended[0]["text"], actions)
                 summaries += 1
             if turn == last:
                 break

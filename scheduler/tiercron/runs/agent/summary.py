@@ -39,7 +39,7 @@ async def shortened(
         return {"text": await run.side_tasks.compress(text, tokens, task, key)}
 
     summary = (await run.step(key, StepKind.MODEL, summarise, digest=""))["text"]
-    return going_on(opening, summary, actions)
+    return messages_after(opening, summary, actions)
 
 
 def action_lines(call: ToolCall, digest: str | None, result: Document) -> list[str]:
@@ -48,7 +48,7 @@ def action_lines(call: ToolCall, digest: str | None, result: Document) -> list[s
     return [f"{call.name} {call.arguments[:300]}: {result['outcome']}"] if acted else []
 
 
-def going_on(opening: Opening, summary: str, actions: Sequence[str]) -> list[Message]:
+def messages_after(opening: Opening, summary: str, actions: Sequence[str]) -> list[Message]:
     # The list is ours, since a summary may leave out what has been done.
     texts = [_GO_ON, labelled({"summary": summary}), *([_DONE, *actions] if actions else ())]
     prompt = replace(opening.prompt, parts=(*opening.prompt.parts, "\n\n".join(texts)))

@@ -21,7 +21,7 @@ from tiercron.store.tables import Evidence
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class ModelEvidence:
     """The evidence on one model for one job. Its names are the JSON's keys."""
 
     model: str
@@ -43,8 +43,8 @@ class Finding:
 @dataclass(frozen=True, slots=True)
 class Advice:
     forecast: Forecast
-    evidence: list[Finding]
-    move: Finding | None
+    evidence: list[ModelEvidence]
+    move: ModelEvidence | None
     """The cheapest model that agrees on current evidence, if it costs less than the job's own."""
     comparable: bool
     """`compare` can give evidence for this kind of job."""
@@ -136,7 +136,7 @@ def price_share(settings: Settings, job: Job, row: Evidence) -> float | None:
     return _price_share(settings, job, *_measured(row))
 
 
-def _finding(settings: Settings, job: Job, cost: Forecast, row: Evidence) -> Finding:
+def _finding(settings: Settings, job: Job, cost: Forecast, row: Evidence) -> ModelEvidence:
     (hop, *usages), lapsed = _measured(row), has_lapsed(settings, job, row)
     monthly = None if lapsed else monthly_usd(settings, job, cost, hop, *usages)
     own = cost.monthly_usd
@@ -144,6 +144,6 @@ def _finding(settings: Settings, job: Job, cost: Forecast, row: Evidence) -> Fin
     tiers = settings.profile(job.agent).tiers
     tier = next((tier.value for tier, route in tiers.items() if route.model == hop), None)
     counts = row.verdict, row.cases, row.agreed, row.lower_bound, row.target
-    return Finding(
+    return ModelEvidence(
         row.model, tier, *counts, json.loads(row.fields), row.at, lapsed, monthly, saving
     )

@@ -30,7 +30,7 @@ from tiercron.store.runtime import Runtime
 
 T = TypeVar("T")
 
-_REMEMBERED = 5.0
+_CACHE_SECONDS = 5.0
 _PATH = {"type": "string", "maxLength": 4096}
 _OFFSET = {"type": "integer", "minimum": 0, "description": "To go on, as a result tells you."}
 _WHERE = {
@@ -67,8 +67,8 @@ _TOOLS = (
 )
 
 
-class _Recent:
-    """What calls have found out in the last seconds. To ask again costs more than a small read."""
+class _FolderCache:
+    """Checked folders, and whether any file is marked. Each costs more than a small read."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -76,12 +76,15 @@ class _Recent:
 
     def _forget(self) -> None:
         self._home, self._safeguards = self._runtime.home, self._runtime.safeguards
-        self._until = time.monotonic() + _REMEMBERED
+        self._until = time.monotonic() + _CACHE_SECONDS
         self.folders: dict[Path, Folder] = {}
         self._none_marked_at = 0.0
 
     async def may_be_marked(self, file: File) -> bool:
-        """A mark is stored before its file is written, or else when a job becomes sensitive."""
+        """Whether a sensitive run may have written it.
+
+        Its mark is stored before it is written, or else when its job becomes sensitive.
+        """
         if file.changed_by < self._none_marked_at:
             return False
         asked_at, until = time.time(), self._until
@@ -91,7 +94,7 @@ class _Recent:
             self._none_marked_at = asked_at
         return False
 
-    def now(self) -> "_Recent":
+    def fresh(self) -> "_FolderCache":
         runtime = self._runtime
         changed = runtime.home is not self._home or runtime.safeguards is not self._safeguards
         if changed or time.monotonic() > self._until:
@@ -102,7 +105,7 @@ class _Recent:
 class Files:
     def __init__(self, run: JobRun, path: Path) -> None:
         self._run, self._path = run, path
-        self._recent = run.runtime.shared(_Recent)
+        self._cache = run.runtime.shared(_FolderCache)
 
     async def list(self) -> Sequence[OfferedTool]:
         try:
@@ -124,7 +127,7 @@ class Files:
             return ToolOutput.of_error(error)
 
     async def _folder(self) -> Folder:
-        folders, home = self._recent.now().folders, self._run.runtime.home
+        folders, home = self._cache.fresh().folders, self._run.runtime.home
         if self._path not in folders:
             folders[self._path] = await self._blocking(lambda _: Folder(home, self._path))
         return folders[self._path]
@@ -142,7 +145,7 @@ class Files:
         file, value = _small_text(folder, name) or await self._blocking(
             lambda _: _content(folder, name)
         )
-        if not folder.is_local or await self._recent.may_be_marked(file):
+        if not folder.is_local or await self._cache.may_be_marked(file):
             await _inherit(run, "the result of read_file", Read(value, (Path(file.real),)))
         if isinstance(value, Image):
             return ToolOutput(f"The picture {shown(name)}:", images=(value,))

@@ -89,8 +89,8 @@ class Connection:
         return isinstance(self._link, ProcessLink) and self._link.exited and not self.started
 
     @property
-    def last_words(self) -> str:
-        return self._link.last_words
+    def last_output(self) -> str:
+        return self._link.last_output
 
     @property
     def _has_session(self) -> bool:

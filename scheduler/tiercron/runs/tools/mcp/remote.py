@@ -96,7 +96,7 @@ def login_client(env: Mapping[str, str]) -> httpx2.AsyncClient:
 
 
 class HttpLink:
-    last_words = ""
+    last_output = ""
     gently = False
 
     def __init__(self, env: Mapping[str, str], server: McpServer, auth: httpx2.Auth | None) -> None:

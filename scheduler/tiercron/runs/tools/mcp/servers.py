@@ -128,14 +128,14 @@ class Lease:
         except Unavailable as fault:
             self.retire(connection)
             if connection.old or not connection.exited_at_start:
-                raise with_last_words(fault, connection) from None
+                raise with_last_output(fault, connection) from None
         self._old = True  # Some older servers exit when they are asked about the 2026 revision.
         return await self.tools(within)
 
 
-def with_last_words(fault: Unavailable, connection: Connection) -> Unavailable:
+def with_last_output(fault: Unavailable, connection: Connection) -> Unavailable:
     """For an alert. Once a tool has been called, a server's output may hold any run's text."""
-    if connection.called or not (words := connection.last_words):
+    if connection.called or not (words := connection.last_output):
         return fault
     return type(fault)(f"{fault.why} ({words})", fault.fix)
 

@@ -46,7 +46,7 @@ class ProcessLink:
         """Whether it gets time to exit by itself at the end."""
 
     @property
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         """The end of what it printed beside the protocol."""
         noise = redact(self._noise.decode(errors="replace")).strip()[:_QUOTED]
         lines = self._child.stderr.splitlines() if self._child else []

@@ -12,7 +12,7 @@ from tiercron.store.runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class ServerReport:
     name: str
     tools: dict[str, OfferedTool]
     """By the server's own name for each, which a job's list uses."""
@@ -21,15 +21,15 @@ class Finding:
     fault: Unavailable | None = None
 
 
-async def survey(runtime: Runtime, names: Iterable[str]) -> list[Finding]:
-    async def ask(name: str) -> Finding:
+async def survey(runtime: Runtime, names: Iterable[str]) -> list[ServerReport]:
+    async def ask(name: str) -> ServerReport:
         server = runtime.home.settings.mcp_servers[name]
         lease = Lease(runtime, name, server)
         try:
             tools = {tool.name: offer(name, server, tool) for tool in await lease.tools()}
-            return Finding(name, tools, lease.revision)
+            return ServerReport(name, tools, lease.revision)
         except Unavailable as fault:
-            return Finding(name, {}, fault=fault)
+            return ServerReport(name, {}, fault=fault)
         finally:
             lease.release()
 

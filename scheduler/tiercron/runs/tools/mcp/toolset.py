@@ -29,7 +29,7 @@ from tiercron.runs.tools.mcp.servers import (
     Outage,
     Servers,
     in_words,
-    with_last_words,
+    with_last_output,
 )
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 from tiercron.store.incidents import IncidentEvent
@@ -155,7 +155,7 @@ class McpTools:
                 raise NotNow(in_words(self._name, fault), soon) from None
             except Unavailable as fault:
                 if not (may_repeat and isinstance(fault, faults.SessionEnded)):
-                    told = with_last_words(fault, connection)
+                    told = with_last_output(fault, connection)
                     raise await self._down(told, only_calls=connection.started) from None
             except Lost as fault:
                 # A new connection shows whether the server is down, or only this call fails.
@@ -170,7 +170,7 @@ class McpTools:
             may_repeat = False
 
     def _lost(self, fault: Lost, connection: Connection, effect: Effect) -> ToolOutput:
-        words = "" if connection.saw_sensitive else connection.last_words
+        words = "" if connection.saw_sensitive else connection.last_output
         told = self._error(f"{fault.why}{words and f' ({words})'}.")
         return replace(told, unknown=effect is not Effect.READS)
 

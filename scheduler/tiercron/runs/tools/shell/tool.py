@@ -19,15 +19,15 @@ from tiercron.runs.inputs.command_paths import paths_of, start_of
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.tools.home_files import is_within
 from tiercron.runs.tools.shell import bubblewrap
-from tiercron.runs.tools.shell.aftermath import disarm
 from tiercron.runs.tools.shell.bubblewrap import Ended, NoSandbox
+from tiercron.runs.tools.shell.cleanup import clean_up
 from tiercron.runs.tools.shell.view import View, checked_folder
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 from tiercron.store import marks
 
 _LONGEST_COMMAND = 100_000  # Linux takes 128 KiB for one argument.
 _MOST_HIDDEN = 400
-_MOST_JUDGED, _MOST_OF_A_FILE = 50, 2**20
+_MOST_EXAMINED, _MOST_OF_A_FILE = 50, 2**20
 _MOST_NOTES = 10
 _REPLACED = "was stopped and its output withheld, since the home's settings changed; call again"
 _SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
@@ -89,7 +89,7 @@ class ShellTool:
     ) -> None:
         runtime, write = run.runtime, self._shell.write
         command = command.encode(errors="replace").decode()
-        hidden = await _judge(run, root, command)
+        hidden = await _mark_or_hide(run, root, command)
         files = run.job.tools and run.job.tools.files
         kept = [str(self._shell.dir), *([str(files)] if files else [])]
         with ExitStack() as cleanup:
@@ -114,12 +114,12 @@ class ShellTool:
                 if ended.fault == _REPLACED or must_stop():
                     ended.printed, ended.fault = bytearray(), _REPLACED
                 if write:
-                    notes += await _disarmed(view)
+                    notes += await _cleaned_up(view)
 
 
-async def _disarmed(view: View) -> list[str]:
+async def _cleaned_up(view: View) -> list[str]:
     """It is finished even if the call's time runs out meanwhile."""
-    work = asyncio.ensure_future(asyncio.to_thread(disarm, view))
+    work = asyncio.ensure_future(asyncio.to_thread(clean_up, view))
     try:
         return await asyncio.shield(work)
     except OSError as error:
@@ -152,7 +152,7 @@ def _locked(descriptor: int, how: int) -> bool:
     return True
 
 
-async def _judge(run: JobRun, root: str, command: str) -> list[str]:
+async def _mark_or_hide(run: JobRun, root: str, command: str) -> list[str]:
     """Mark the run by the files that the command names. Returns the files to hide from it.
 
     A command can read a file without naming it, so a sensitive job's files are hidden from a run
@@ -163,7 +163,7 @@ async def _judge(run: JobRun, root: str, command: str) -> list[str]:
         return []
     delivered = await run.runtime.store.read(marks.all_files)
 
-    def judge(_: Event) -> tuple[str | None, list[str]]:
+    def examine(_: Event) -> tuple[str | None, list[str]]:
         paths = ((str(home / path), job) for path, job in delivered.items())
         there = {path: job for path, job in paths if is_within(path, root) and os.path.exists(path)}
         named = _named(root, command)
@@ -171,12 +171,12 @@ async def _judge(run: JobRun, root: str, command: str) -> list[str]:
             if len(there) > _MOST_HIDDEN or any(is_within(path, each) for each in named):
                 return f"the shell can read a file that the sensitive job {job} wrote", []
         patterns = () if run.job.redacts else caller.patterns
-        for path in named[:_MOST_JUDGED] if caller.scan else ():
+        for path in named[:_MOST_EXAMINED] if caller.scan else ():
             if kind := find_marking(start_of(Path(path), _MOST_OF_A_FILE), patterns):
                 return f"{kind} in a file that the shell reads", []
         return None, list(there)
 
-    why, hidden = await on_own_thread((root, command), judge)
+    why, hidden = await on_own_thread((root, command), examine)
     caller.sensitive_reason = caller.sensitive_reason or why
     return hidden
 

@@ -1,4 +1,4 @@
-"""Disarm what a command has made and no mount could prevent. All of it blocks.
+"""Remove or rename what a command has made and no mount could prevent. All of it blocks.
 
 Git runs the programs that a new repository names, and a delivery or an input follows a new link.
 """
@@ -18,28 +18,29 @@ _RUN_BY_GIT = ("config", "config.worktree", "commondir", "hooks")
 _GUARDS = (Mount.READ_ONLY, Mount.HIDDEN)
 
 
-def disarm(view: View) -> list[str]:
+def clean_up(view: View) -> list[str]:
     """Returns what was done, for the model."""
     done = list[str]()
-    while more := _disarm_once(view):  # With one link gone, another may lead somewhere else.
+    while more := _clean_up_once(view):  # With one link gone, another may lead somewhere else.
         done += more
     return done
 
 
-def _disarm_once(view: View) -> list[str]:
+def _clean_up_once(view: View) -> list[str]:
     guarded = {path for path, mount in view.mounts.items() if mount in _GUARDS}
     after = survey(view.root, guarded, Event(), before_listing=_open_to_owner)
     done = []
     for link, target in after.links.items():
-        if view.found.links.get(link) != target and _leads_astray(view, guarded, link, target):
+        if view.found.links.get(link) != target and _leads_out_of_bounds(
+            view, guarded, link, target
+        ):
             _open_to_owner(os.path.dirname(link), stat.S_IRWXU)
             with suppress(FileNotFoundError):
                 os.unlink(link)
             done.append(f"The link {_name(view, link)} to {_name(view, target)} was removed.")
     # The deepest first, since a new name for a folder changes the paths of all in it.
-    for path in sorted({*_of_git(after.repositories - view.found.repositories), *view.absent})[
-        ::-1
-    ]:
+    unwanted = {*_of_git(after.repositories - view.found.repositories), *view.absent}
+    for path in sorted(unwanted, reverse=True):
         if os.path.lexists(path):
             names = (f"{path}.disabled{number or ''}" for number in count())
             _open_to_owner(os.path.dirname(path), stat.S_IRWXU)
@@ -56,7 +57,7 @@ def _of_git(repositories: set[str]) -> Iterator[str]:
             yield path
 
 
-def _leads_astray(view: View, guarded: set[str], link: str, target: str) -> bool:
+def _leads_out_of_bounds(view: View, guarded: set[str], link: str, target: str) -> bool:
     if os.path.basename(os.path.dirname(link)) == "bin" and target.startswith("/usr/"):
         return not os.path.basename(target).startswith("python")  # A virtual environment's.
     if not is_within(target, view.root):
