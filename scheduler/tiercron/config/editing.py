@@ -46,14 +46,17 @@ class _Node:
         return bool(getattr(self.opening, "flow_style", False))
 
 
+def _end(event: Any) -> int:
+    return int(event.end_mark.index)
+
+
 def _node(opening: Any, stream: Iterator[Any]) -> _Node:
     if not isinstance(opening, events.CollectionStartEvent):
-        return _Node(opening, opening.end_mark.index)
+        return _Node(opening, _end(opening))
     children = []
-    event: Any
     while not isinstance(event := next(stream), events.CollectionEndEvent):
         children.append(_node(event, stream))
-    end = event.end_mark.index if opening.flow_style else children[-1].end
+    end = _end(event) if opening.flow_style else children[-1].end
     return _Node(opening, end, tuple(children))
 
 
