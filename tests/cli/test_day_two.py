@@ -3,7 +3,10 @@
 import json
 import re
 
+import pytest
+
 from tests.agent.test_show import here, in_order
+from tests.support.agents import tool_call
 from tests.web.boards import add_jobs, open_board
 from tiercron.store import slots
 
@@ -114,3 +117,26 @@ def test_many_items_fit_a_screen_and_go_by_their_keys(folder, sim):
     assert card not in said
     assert len(said.splitlines()) <= SCREEN, said
     assert "for T-502" in here(folder, "show", 1, "--step", "item/4")
+
+
+@pytest.mark.parametrize(("sensitive", "name"), [("auto", "T-17"), (True, "number 1")])
+def test_a_notice_names_its_item_unless_that_is_sensitive(folder, sim, sensitive, name):
+    folder.settings(providers={"a": {"local": True}}, sensitivity={"local_only_model": "a/m"})
+    folder.write("notes/list.txt", "T-17\n")
+    inputs = {"list": {"file": "notes/list.txt", "format": "lines"}}
+    folder.job(tools={"files": "notes"}, inputs=inputs, for_each="list", sensitive=sensitive)
+    sim.agent(lambda seen: "Done." if seen.turn else tool_call("read_file", path="absent.md"))
+    assert f"(item {name}: calls of read_file" in here(folder, "run", "job")
+
+
+def test_a_question_and_a_test_alert_go_to_the_jobs_targets(folder, sim):
+    folder.settings(targets={"team": sim.target("team")}, alerts={"to": ["ops"]})
+    folder.write("notes/a.md", "A note.")
+    folder.job(tools={"files": "notes"}, confirm="read_file", alerts={"to": ["team"]})
+    sim.agent(lambda seen: tool_call("read_file", path="a.md"))
+    here(folder, "run", "job")
+    assert [(m.target, m.title) for m in sim.messages] == [
+        ("team", "job job asks to call read_file")
+    ]
+    here(folder, "doctor", "--notify")
+    assert [m.target for m in sim.messages[1:]] == ["ops", "team"]

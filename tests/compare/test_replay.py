@@ -301,13 +301,14 @@ async def test_ready_by_is_priced_for_each_model_by_its_own_discount(night):
 
 
 def test_the_commands(folder, sim):
-    item_job(priced(folder), tickets(50), schedule="every 1d")
+    inputs = {"rows": {"file": "job.json", "key": "text"}}
+    item_job(priced(folder), tickets(50), schedule="every 1d", inputs=inputs)
     sim.answer(label("bug"))
     folder.cli("run", "job")
     sim.answer(lambda got: label("\x1b[2Jother" if number_in(got) == 7 else "bug"), model="small")
     done = folder.cli("compare", "job")
     assert "The likely cost is $" in done.stderr
-    for words in "49 of 50", "agrees", "run 1, item 8", "label: bug", "Agreement is not accuracy":
+    for words in "49 of 50", "agrees", "1, ticket 7 (", "label: bug", "Agreement is not accuracy":
         assert words in done.stdout
     assert "\x1b" not in done.stdout
     shown = folder.settings(providers={"a": {"discounts": {"flex": 0.5}}}).cli("route", "--jobs")

@@ -18,9 +18,10 @@ from tiercron.cli.common import (
     say,
     tally,
 )
+from tiercron.cli.item_names import name_of
 from tiercron.cli.work import with_engine
 from tiercron.config.catalog import load_job
-from tiercron.core.outcomes import Tier
+from tiercron.core.outcomes import ITEM_STEPS, Tier
 from tiercron.engine.assembly import Engine
 from tiercron.runs.compare.advice import advise, monthly_usd
 from tiercron.runs.compare.cases import UNUSABLE
@@ -241,8 +242,13 @@ def _show_disagreements(candidate: _Json) -> None:
     say()
     say(f"Where {candidate['model']} differs:")
     for each in found[:_MOST_SHOWN]:
-        item = f", item {each['key'] or each['item']}" if each["item"] else ""
-        say(f"  run {each['run']}{item}" + (" (sensitive)" if each["sensitive"] else ""))
+        item = f"{ITEM_STEPS}{each['item']}" if each["item"] else ""
+        if item and each["key"]:
+            item = f"{name_of(each['item'], each['key'])} ({item})"
+        say(
+            f"  run {each['run']}{item and ', '}{item}"
+            + (" (sensitive)" if each["sensitive"] else "")
+        )
         for label, name in ("own", "reference"), ("other", "answer"), ("failed", "failure"):
             if each[name] is not None:
                 say(f"    {label:<7}{shorten(each[name], _EXCERPT) or '(empty)'}")
