@@ -159,6 +159,7 @@ def test_same_site(first, then, same):
     [
         ({"status": 503}, 1060),
         ({"status": 429, "retry_after": "7"}, 1007),
+        ({"status": 503, "retry_after": "Thu, 01 Jan 1970 00:20:00 GMT"}, 1200),
         ({"body": b"half", "content_length": "99"}, 1060),
         ({"body": b"slow", "stall": True}, 1060),
         ({"status": 404}, None),

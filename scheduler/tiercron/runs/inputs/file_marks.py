@@ -20,12 +20,12 @@ _GREP_PREFIX = re.compile(r"^[^\s:]*[./][^\s:]*:(?:\d+:)?|^\d+:")
 async def of_read(run: JobRun, what: str, read: Read, command: str = "") -> str | None:
     """Why this is sensitive, if it comes from a file that a sensitive run was delivered to."""
     text, root = read.value if isinstance(read.value, str) else "", run.runtime.home.root
-    job = await _writer_of(run.runtime.store, root, text, read.files, command)
+    job = await writer_of(run.runtime.store, root, text, read.files, command)
     return job and f"{what} comes from a file that the sensitive job {job} wrote"
 
 
-async def _writer_of(
-    store: Writer, root: Path, text: str, files: Sequence[Path], command: str
+async def writer_of(
+    store: Writer, root: Path, text: str, files: Sequence[Path] = (), command: str = ""
 ) -> str | None:
     """The sensitive job that `text` may come from, when `files` or a `command` gave it."""
     if not await store.read(marks.any_files):
