@@ -147,6 +147,8 @@ def test_check_shows_the_form_of_tools(home, tools, said):
         (FILES, "read_file", None),
         (FILES, "read_files", "did you mean 'read_file'?"),
         (FILES, "shell", "no tool 'shell'"),
+        (FILES, "read_more", "no tool 'read_more'"),
+        ({"delegate": True}, "read_more", None),
         ({"mcp": {"desk": ["close"]}}, "desk__close", None),
         ({"mcp": {"desk": ["close"]}}, "close", "did you mean 'desk__close'?"),
         ({"mcp": {"desk": ["close"]}}, "desk__open", "no tool 'desk__open'"),

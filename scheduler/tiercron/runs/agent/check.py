@@ -32,8 +32,13 @@ async def confirm_faults(home: Home, job: Job) -> AsyncIterator[tuple[Fault, boo
         return
     grants = job.tools.mcp if job.tools else {}
     open_ended = [f"{server}__" for server, grant in grants.items() if isinstance(grant, str)]
+    reads_more = any(value for kind, value in job.tools or () if kind != FILES)
     for index, name in enumerate(job.confirm):
-        if name in known or name.startswith(tuple(open_ended)):
+        if (
+            name in known
+            or name.startswith(tuple(open_ended))
+            or (name == READ_MORE and reads_more)
+        ):
             continue
         hint = suggest(name, known)
         if meant := [each for each in known if each.endswith(f"__{name}")]:
@@ -50,6 +55,4 @@ def _names(job: Job) -> list[str]:
             from tiercron.runs.tools.mcp.toolset import offered_name
 
             names += (offered_name(server, tool) for tool in grant)
-    if job.tools and any(value for kind, value in job.tools if kind != FILES):
-        names.append(READ_MORE)
     return names + [READ_SKILL_FILE] * bool(job.skills)
