@@ -1,5 +1,8 @@
+import time
+
+from tests.cli.test_items import triage
 from tests.support.postgres import SharedHome, postgres  # noqa: F401 (a fixture)
-from tests.web.boards import DAY, HOUR, PAGES, open_board, store_call
+from tests.web.boards import DAY, HOUR, PAGES, open_board, run_job, store_call
 
 
 async def test_every_query_works_on_postgresql(postgres, tmp_path, sim):  # noqa: F811
@@ -21,3 +24,17 @@ async def test_every_query_works_on_postgresql(postgres, tmp_path, sim):  # noqa
         assert "one 1 4,200 310 $1.50" in texts["/costs?by=job"]
         assert 'runs_total{status="missed"} 3.0' in texts["/metrics"]
         assert "Fine." in await board.text(f"/runs/{ok}")
+
+
+async def test_items_filters_and_budgets_work_on_postgresql(postgres, tmp_path, sim):  # noqa: F811
+    home = SharedHome(tmp_path / "home", sim, postgres.create())
+    home.settings(models={"a/m": {"price": {"input": 1, "output": 1}}})
+    triage(home, budget={"daily_usd": 5})
+    await run_job(home)
+    async with open_board(home, clock=time.time) as board:
+        assert "3 of 5 done" in await board.text("/runs/1")
+        assert "T-2 ok fine" in await board.text("/runs/1?q=ticket+2")
+        assert "ticket 1" in await board.text("/runs/1/items/4")
+        text = await board.text("/jobs/job?status=partial")
+        assert "Last failed" in text and "2 of 5 items are not done" in text
+        assert "job today $0.0" in await board.text("/costs?by=job&days=7")

@@ -50,7 +50,7 @@ async def test_the_answer_comes_first_and_its_raw_text_is_a_click_away(folder, s
         html, text = await board.html("/runs/1"), await board.text("/runs/1")
         raw = await board.html(re.search(r'href="([^"]+)">Raw<', html)[1])
     link = '<a href="https://example.com/?a=1&amp;b=2"'
-    in_order(html, "<h3>Night</h3>", "<th>Host</th>", link, '<td class="number">4%', "Trigger")
+    in_order(html, "<h3>Night</h3>", ">Host</th>", link, '<td class="number">4%', "Trigger")
     assert "| Host | Free |" in raw and "| Host" not in html and link not in raw
     in_order(text, "Steps 2", "input/day input ok", "output model ok", "$0.01", "Attempts")
     (_, first), (start, width) = re.findall(r'<rect x="([\d.]+)%" width="([\d.]+)%"', html)

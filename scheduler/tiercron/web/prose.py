@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from tiercron.alerts.document import Node
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_SHORT_CELL = 14
 _TAGS = {
     "root": "div",
     "paragraph": "p",
     "bullet_list": "ul",
     "list_item": "li",
     "fence": "pre",
-    **{tag: tag for tag in ("blockquote", "code", "em", "s", "strong", "td", "th", "tr")},
+    **{tag: tag for tag in ("blockquote", "code", "em", "s", "strong", "tr")},
 }
 
 
@@ -67,7 +68,9 @@ def _html(node: "Node") -> str:
             return f'<ol start="{escape(node.children[0].detail)}">{inner}</ol>'
         case "table":
             return f'<div class="scrolls" tabindex="0"><table>{inner}</table></div>'
-        case "th" | "td" if node.detail.endswith("right"):
-            return f'<{node.kind} class="number">{inner}</{node.kind}>'
+        case "th" | "td":
+            short = "number" if node.detail.endswith("right") else "tight"
+            style = short if len(node.words) <= _SHORT_CELL else "long"
+            return f'<{node.kind} class="{style}">{inner}</{node.kind}>'
     tag = _TAGS.get(node.kind, "span")
     return f"<{tag}>{inner}</{tag}>"
