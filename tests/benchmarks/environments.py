@@ -7,6 +7,7 @@ from pathlib import Path
 
 BENCH = Path(__file__).parents[2] / ".bench"
 SIDES = Path(__file__).with_name("sides")
+RELEASED = "31f1f96"
 PINS = {
     "peer": "litellm==1.115.1 apscheduler==3.11.4",
     "curator": "bespokelabs-curator==0.1.31",
@@ -30,3 +31,18 @@ def programs(name):
         subprocess.run([root / "bin/pip", "install", "-q", *PINS[name].split()], check=True)
         stamp.write_text(PINS[name])
     return root / "bin"
+
+
+@cache
+def released():
+    """The `tiercron` command of version 0.1.0, with the versions of libraries that it had."""
+    root = BENCH / RELEASED
+    if not (root / "bin/tiercron").exists():
+        print(f"Installing tiercron at {RELEASED}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", root], check=True)
+        archive, pins = root / "source.tar.gz", root / "constraints.txt"
+        git = ["git", "-C", BENCH.parent]
+        subprocess.run([*git, "archive", "-o", archive, RELEASED], check=True)
+        pins.write_bytes(subprocess.check_output([*git, "show", f"{RELEASED}:constraints.txt"]))
+        subprocess.run([root / "bin/pip", "install", "-q", "-c", pins, archive], check=True)
+    return root / "bin/tiercron"

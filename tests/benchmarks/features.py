@@ -17,7 +17,7 @@ from tests.benchmarks.simulator import Provider, simulator
 from tests.benchmarks.texts import text
 from tiercron.drill.simulator import Simulator
 
-_PLUGIN = """
+PLUGIN = """
 def register(ctx):
     def ask(times):
         return [ctx.llm.complete("Name three rivers.").text for _ in range(int(times))][-1]
@@ -92,7 +92,7 @@ def children(rounds=1):
         Case("plugin, 1 call", 20, {"plugin": "ask", "args": "1"}, usual),
         Case("plugin, 500 calls", 1, {"plugin": "ask", "args": "500"}, usual, 500),
     ]
-    files = {"plugins/ask.py": _PLUGIN, "log.txt": text("logs", 5_000_000)}
+    files = {"plugins/ask.py": PLUGIN, "log.txt": text("logs", 5_000_000)}
     with simulator(0) as provider:
         _report("Commands and plugins, instant replies", rounds, provider, cases, files)
 

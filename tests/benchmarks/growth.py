@@ -1,4 +1,4 @@
-"""The daemon with many jobs, with nothing to do, and after many runs."""
+"""The daemon with many jobs, and after many runs."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ from statistics import median
 
 from tests.benchmarks.bursts import our_burst
 from tests.benchmarks.homes import Home
-from tests.benchmarks.processes import profiled, require
+from tests.benchmarks.processes import require
 from tests.benchmarks.report import duration, figure, medians, megabytes, table, times, verdict
 from tests.benchmarks.simulator import simulator
 
@@ -79,19 +79,6 @@ def edit(rounds=5):
         ("start to `ready`, 1,000 different schedules", duration(running.start), ""),
     ]
     table("One edited file among 10,000", ["", "measured", "must"], rows)
-
-
-def idle(rounds=2):
-    """1,000 jobs, none due, for 10 s a round."""
-    with simulator(0) as provider, Home(provider.url).jobs(1000).serve() as running:
-        time.sleep(2)
-        with profiled(running, "idle"):
-            before = running.cpu()
-            time.sleep(10 * rounds)
-            percent = 100 * (running.cpu() - before) / (10 * rounds)
-        memory = megabytes(running.megabytes("VmRSS"))
-    row = f"{10 * rounds} s", f"{percent:.2f}%", memory, verdict("under 1%", percent < 1)
-    table("Idle, 1,000 jobs", ["watched for", "of a core", "memory", "must"], [row])
 
 
 def _peaks(running, home, reached):

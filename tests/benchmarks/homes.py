@@ -16,8 +16,8 @@ TIERCRON = Path(sys.executable).with_name("tiercron")
 
 
 class Home:
-    def __init__(self, url, provider=None, **settings):
-        self.root = scratch()
+    def __init__(self, url, provider=None, program=TIERCRON, **settings):
+        self.root, self.program = scratch(), program
         self.database = self.root / "state/tiercron.db"
         (self.root / "jobs").mkdir()
         self.write(".env", "".join(f"{name}={key}\n" for name, key in KEYS.items()))
@@ -46,7 +46,7 @@ class Home:
         return self
 
     def argv(self, *args):
-        return [TIERCRON, "--home", self.root, *args]
+        return [self.program, "--home", self.root, *args]
 
     def seconds(self, *args, **options):
         return timed(self.argv(*args), **options)[0]

@@ -1,5 +1,7 @@
 """The commands that people wait for, against Hermes Agent's and a long history."""
 
+import resource
+from dataclasses import dataclass
 from functools import partial
 
 from tests.benchmarks.environments import SIDES, programs
@@ -11,6 +13,7 @@ from tests.benchmarks.simulator import simulator
 
 _RUNS, _JOBS = 1_000_000, 100
 _GOALS = "jobs", "status", "runs", "auth list"
+_UNUSED = "http://127.0.0.1/v1"
 _OTHERS = "usage", "alerts", "runs --job job-7", "route --jobs"
 
 
@@ -27,6 +30,43 @@ def usage(rounds=9):
     values = list(medians(rounds, sides).values())
     row = "`--help`", *map(duration, values), *lead(*values, 1, 3)
     table("Help", ["", "tiercron", "hermes", "ahead", "must", "aim"], [row])
+
+
+def listings(rounds=9):
+    """`status`, `jobs` and `runs` against `hermes cron list`."""
+    homes = {"empty": Home(_UNUSED), "50 jobs, 20,000 runs": Home(_UNUSED).jobs(50)}
+    for home in homes.values():
+        with home.serve():
+            pass
+    fill(homes["50 jobs, 20,000 runs"], 20_000, 50)
+    sides = {
+        (f"`{command}`", label): partial(home.seconds, command, codes=(0, 1))
+        for label, home in homes.items()
+        for command in ("status", "jobs", "runs")
+    }
+    sides["hermes"] = _hermes("cron", "list")
+    found = medians(rounds, {name: partial(_with_cpu, side) for name, side in sides.items()})
+    theirs = found.pop("hermes")
+    rows = [
+        (*name, duration(ours.time), duration(ours.cpu), *lead(ours.cpu, theirs.cpu, 1, 2))
+        for name, ours in found.items()
+    ]
+    rows.append(("`hermes cron list`", "empty", duration(theirs.time), duration(theirs.cpu)))
+    table("Listings", ["", "home", "time", "CPU", "ahead in CPU", "must", "aim"], rows)
+
+
+@dataclass(frozen=True)
+class _Cost:
+    time: float
+    cpu: float
+
+
+def _with_cpu(command):
+    def used():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = used()
+    return _Cost(command(), used() - before)
 
 
 def history(rounds=3):
