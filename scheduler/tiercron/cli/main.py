@@ -113,6 +113,9 @@ class _Commands(click.Group):
 @click.version_option(package_name="tiercron", prog_name="tiercron")
 def cli(home: Path | None) -> None:
     """Run LLM jobs on a schedule while nobody watches."""
+    if not gc.isenabled():  # The command has been imported, and none of that is garbage.
+        gc.freeze()
+        gc.enable()
 
 
 def _fail(message: str, exit_code: int) -> None:
@@ -125,6 +128,7 @@ def _fail(message: str, exit_code: int) -> None:
 def main() -> None:
     # By default the collector takes a fifth of a start or a burst, to find next to nothing.
     gc.set_threshold(100_000, 50, 100)
+    gc.disable()
     # httpx imports its own command line, and with it rich and pygments, unless that fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     if isinstance(sys.stdout, TextIOWrapper):
