@@ -1,4 +1,5 @@
 import asyncio
+import os
 import shutil
 import textwrap
 import time
@@ -11,11 +12,13 @@ from tiercron import Blocked, Failed, NotNow, PluginLlmTrustError
 from tiercron.drill.simulator import ANSWER, Response
 from tiercron.failover.call import Caller
 from tiercron.llm.auxiliary import Bounds
-from tiercron.runs.plugins import listing, process
+from tiercron.runs.plugins import forks, listing, process
 from tiercron.runs.plugins.host import list_commands, run_plugin
+from tiercron.runs.plugins.layout import plugins_of
 
 __all__ = ["gateway_with", "provider"]
 
+MANY = 400 if os.environ.get("TIERCRON_LONG") else 20
 SCORE = """
 def register(ctx):
     def score(raw):
@@ -206,3 +209,55 @@ async def test_a_listing_follows_edits_and_refuses_a_clash(gateway_with, folder,
     assert "both register go" in (await list_commands(gateway.home)).errors["plugins/b.py"]
     with pytest.raises(Failed, match="both register go"):
         await run(gateway)
+
+
+async def test_runs_share_nothing_and_each_loads_only_its_own_plugin(gateway_with, folder):
+    source = """if True:
+        import builtins, os
+        open("loads", "a").write(__file__[-4])
+        def go(args):
+            found = [hasattr(builtins, "left"), os.getenv("LEFT"), os.listdir().count("plugins")]
+            builtins.left = os.environ["LEFT"] = "behind"
+            os.chdir("plugins")
+            return found
+        def register(ctx): ctx.register_command("go", go)
+    """
+    (folder / "a.py").write_text(source)
+    (folder / "b.py").write_text(source.replace('"go"', '"other"'))
+    gateway = await gateway_with()
+    assert [(await run(gateway)).output for _ in range(2)] == ["[false, null, 1]"] * 2
+    (folder / "a.py").write_text(source.replace("return found", "return 'edited'"))
+    assert (await run(gateway)).output == "edited"
+    assert (folder.parent / "loads").read_text() == "aaa"
+
+
+async def test_a_run_outlives_its_fork_server_and_the_next_gets_another(gateway_with, folder):
+    write(folder, "return ctx.llm.complete(args).text")
+    gateway = await gateway_with()
+    async with listing.owner_process(gateway.home, "go", {"GIVEN": "yes"}) as running:
+        server = [*forks._servers.values()][-1].process
+        server.kill()
+        server.wait()
+        assert (await run(gateway)).output == ANSWER
+        assert running.usable
+
+
+async def test_pythons_own_variables_take_effect(gateway_with, folder, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/helper.py").write_text("NAME = 'found'")
+    (folder / "p.py").write_text(
+        "import helper\ndef register(ctx): ctx.register_command(helper.NAME, str)"
+    )
+    home = (await gateway_with()).home
+    assert (await listing.owner(home, "found", {"PYTHONPATH": "lib"})).id == "p"
+    with pytest.raises(Failed, match="no module named helper"):
+        await listing.owner(home, "found", {})
+    failure = await listing.load_once(home, {"PYTHONHASHSEED": "x"}, plugins_of(home.root)[0])
+    assert "could not be started" in str(failure) and "PYTHONHASHSEED" in failure.output
+
+
+async def test_many_start_at_once(gateway_with, folder):
+    write(folder, "return os.getpid()")
+    gateway = await gateway_with()
+    results = await asyncio.gather(*(run(gateway) for _ in range(MANY)))
+    assert len({result.output for result in results}) == MANY

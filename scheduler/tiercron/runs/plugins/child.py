@@ -1,9 +1,9 @@
 """The process that a plugin lives in. It has no keys, and imports as little as it can.
 
-It trades lines of JSON with its parent. It sends `loaded`, and is then sent calls, each with a
-number, until its stdin ends. It ends a call with `output`, `uncaught` (the id of an error that it
-was sent) or `crash`. Meanwhile it may send `ask` and `cancel`, and is sent a `result` or an `error`
-for each `ask`.
+It trades lines of JSON with its parent. It is sent `load`, answers `loaded`, and is then sent
+calls, each with a number, until its stdin ends. It ends a call with `output`, `uncaught` (the id of
+an error that it was sent) or `crash`. Meanwhile it may send `ask` and `cancel`, and is sent a
+`result` or an `error` for each `ask`.
 """
 
 import base64
@@ -16,6 +16,7 @@ import threading
 from collections.abc import Awaitable, Iterator, Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
+from importlib import invalidate_caches
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from queue import SimpleQueue
@@ -26,6 +27,7 @@ from tiercron.core.messages import Usage
 from tiercron.llm.results import Audit, PluginLlmTrustError, Result, StructuredResult
 from tiercron.llm.surface import Ask, Surface
 from tiercron.runs.plugins.context import Function, PluginContext, Registry
+from tiercron.runs.plugins.fork_server import serve_forks
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -47,6 +49,9 @@ class _Pipe(Surface):
         self._ids = itertools.count()
         self._pending: dict[int, Future[Result]] = {}
         self._running = False
+
+    def first_message(self) -> list[str]:
+        return list(json.loads(self._in.readline())["load"])
 
     def send(self, **message: object) -> None:
         line = json.dumps(message, default=_plain).encode() + b"\n"
@@ -240,9 +245,14 @@ def _as_data(value: object) -> object:
 
 
 def main() -> None:
+    serve_forks()
     pipe = _Pipe()
-    plugin = _Plugin(sys.argv[1], sys.argv[2], pipe)
+    home, path = pipe.first_message()
+    sys.orig_argv += home, path  # `hermes_constants` looks there.
+    plugin = _Plugin(home, path, pipe)
     try:
+        os.chdir(home)  # The folder may have been replaced since the server started.
+        invalidate_caches()
         plugin.load()
     except BaseException as error:
         pipe.send(**plugin.report(error))

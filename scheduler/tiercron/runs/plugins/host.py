@@ -15,8 +15,7 @@ from tiercron.llm.trust import TrustPolicy
 from tiercron.routing.side_tasks import Bounds
 from tiercron.runs.job_run import JobRun, Send
 from tiercron.runs.plugins.layout import Plugin
-from tiercron.runs.plugins.listing import CommandList, list_commands, owner
-from tiercron.runs.plugins.process import PluginProcess
+from tiercron.runs.plugins.listing import CommandList, list_commands, owner_process
 from tiercron.runs.steps import digest_of
 
 __all__ = ["CommandList", "PluginResult", "list_commands", "run_plugin"]
@@ -44,15 +43,13 @@ async def run_plugin(
     """`env` is laid over the home's `command_env`. Raises Failed or Blocked, never NotNow."""
     home = gateway.home
     await gateway.inspect(caller, args, bounds.agent, "the arguments")
-    plugin = await owner(home, command, env)
-    service = CallService(gateway, bounds, chain, trust_of(home, plugin), send)
-    process = PluginProcess(home, plugin, env)
-    try:
-        output = await process.call({"command": command, "args": args}, service, caller, timeout)
-    except NotNow as error:  # Waiting now would mean running the handler twice.
-        raise Failed(str(error), causes=error.causes) from None
-    finally:
-        await process.close()
+    async with owner_process(home, command, env) as process:
+        service = CallService(gateway, bounds, chain, trust_of(home, process.plugin), send)
+        order = {"command": command, "args": args}
+        try:
+            output = await process.call(order, service, caller, timeout)
+        except NotNow as error:  # Waiting now would mean running the handler twice.
+            raise Failed(str(error), causes=error.causes) from None
     return PluginResult(output, service.notable)
 
 

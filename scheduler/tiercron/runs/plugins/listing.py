@@ -1,8 +1,8 @@
 """Which plugin has which command, tool or hook. Only a child process ever imports a plugin."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -38,6 +38,7 @@ class UnknownCommand(Failed):
     exit_code = 2
 
 
+_Started = dict[Plugin, PluginProcess]
 _Variables = frozenset[tuple[str, str]]
 _known: dict[Path, tuple[object, dict[_Variables, Registered | Failed]]] = {}
 
@@ -67,12 +68,28 @@ async def list_commands(home: Home) -> CommandList:
     return CommandList(commands, errors, ignored)
 
 
-async def owner(home: Home, command: str, env: Mapping[str, str]) -> Plugin:
-    """The plugin that has this command."""
+@asynccontextmanager
+async def owner_process(
+    home: Home, command: str, env: Mapping[str, str]
+) -> AsyncIterator[PluginProcess]:
+    """A process of the plugin that has this command. One that was loaded to find it goes on."""
+    started: _Started = {}
+    try:
+        plugin = await owner(home, command, env, started)
+        await asyncio.gather(*(started[p].close(at_once=True) for p in started if p != plugin))
+        started[plugin] = started.get(plugin) or PluginProcess(home, plugin, env)
+        yield started[plugin]
+    finally:
+        await asyncio.gather(*(process.close() for process in started.values()))
+
+
+async def owner(
+    home: Home, command: str, env: Mapping[str, str], keep: _Started | None = None
+) -> Plugin:
+    """The plugin that has this command. `keep` is as for `load_once`."""
+    load = partial(load_once, home, env, keep=keep)
     plugins = await asyncio.to_thread(plugins_of, home.root)
-    owners, loaded = await search(
-        plugins, command, partial(load_once, home, env), lambda _, has: command in has.commands
-    )
+    owners, loaded = await search(plugins, command, load, lambda _, has: command in has.commands)
     if len(owners) > 1:
         raise Failed(clash(command, *list(owners)[:2]))
     if owners:
@@ -145,16 +162,24 @@ def _loads_of(plugin: Plugin) -> dict[_Variables, Registered | Failed]:
     return _known[plugin.path][1]
 
 
-async def load_once(home: Home, env: Mapping[str, str], plugin: Plugin) -> Registered | Failed:
-    """What it registers with these variables, remembered until its code changes."""
+async def load_once(
+    home: Home, env: Mapping[str, str], plugin: Plugin, keep: _Started | None = None
+) -> Registered | Failed:
+    """What it registers with these variables, remembered until its code changes.
+
+    If a process had to be started and has loaded, it is left running in `keep`.
+    """
     loads, key = _loads_of(plugin), frozenset(env.items())
     # A broken plugin is tried again: a missing library may have been installed since.
     if not isinstance(loads.get(key), Registered):
         process = PluginProcess(home, plugin, env)
         try:
             loads[key] = await process.registered()
+            if keep is not None:
+                keep[plugin] = process
         except Failed as error:
             loads[key] = error
         finally:
-            await process.close(at_once=True)
+            if plugin not in (keep or ()):
+                await process.close(at_once=True)
     return loads[key]

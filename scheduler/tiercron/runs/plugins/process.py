@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import json
 import logging
-import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -14,17 +13,17 @@ from tiercron.config.home import Home
 from tiercron.core.clock import span
 from tiercron.core.errors import Failed, NotNow, TiercronError
 from tiercron.core.logs import log
-from tiercron.core.process import MAX_INPUT, Child, spawn
+from tiercron.core.process import MAX_INPUT, Child
 from tiercron.core.redaction import redact
 from tiercron.failover.call import Caller
 from tiercron.llm.service import CallService
 from tiercron.llm.surface import Ask
 from tiercron.runs.plugins.child import ERRORS
+from tiercron.runs.plugins.forks import fork
 from tiercron.runs.plugins.layout import Plugin
 
 LOAD_TIMEOUT = 15.0
 
-_MAIN = "from tiercron.runs.plugins.child import main; main()"
 _LONGEST_LINE = 128 * 2**20  # Room for a 20 MiB text in which JSON escapes every character.
 _TRACE_KEPT = 8000
 _EXIT_GRACE = 2.0
@@ -166,27 +165,24 @@ class PluginProcess:
         return data.decode()
 
     async def _live(self, home: Home, env: Mapping[str, str]) -> None:
-        # -P keeps the home's own files from hiding the standard library.
-        argv = sys.executable, "-P", "-c", _MAIN, str(home.root), str(self.plugin.path)
-        env = {**home.command_env, **env}
+        starting = fork(cwd=home.root, env={**home.command_env, **env}, line_limit=_LONGEST_LINE)
         try:
-            async with spawn(argv, cwd=home.root, env=env, line_limit=_LONGEST_LINE) as child:
+            async with asyncio.timeout(LOAD_TIMEOUT) as loading, starting as child:
                 self._child = child
                 try:
-                    await self._load(child)
+                    self._send(load=[str(home.root.absolute()), str(self.plugin.path)])
+                    self._load(await self._receive(child))
+                    loading.reschedule(None)
                     while True:
                         self._take(await self._receive(child))
                 finally:
                     self.usable = False
+        except TimeoutError:
+            self._why_ended = self._failure(f"did not load within {span(LOAD_TIMEOUT)}")
         except Failed as error:
             self._why_ended = error
 
-    async def _load(self, child: Child) -> None:
-        try:
-            async with asyncio.timeout(LOAD_TIMEOUT):
-                message = await self._receive(child)
-        except TimeoutError:
-            raise self._failure(f"did not load within {span(LOAD_TIMEOUT)}") from None
+    def _load(self, message: dict[str, Any]) -> None:
         if "crash" in message:
             raise self._raised(message)
         loaded = self._storable(message["loaded"])
