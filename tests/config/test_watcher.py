@@ -12,11 +12,16 @@ def meanwhile():
     return []
 
 
-@pytest.fixture
-def watcher(tmp_path, write, meanwhile):
+@pytest.fixture(params=["by looking", "by events"])
+def watcher(tmp_path, write, meanwhile, request, monkeypatch):
     write("jobs/a.yaml", "prompt: one")
     write("jobs/b.yaml", "prompt: two")
-    return Watcher(tmp_path, {}, sleep=lambda _: meanwhile and meanwhile.pop(0)())
+    watcher = Watcher(tmp_path, {}, sleep=lambda _: meanwhile and meanwhile.pop(0)())
+    if request.param == "by events":
+        monkeypatch.setattr(catalog, "_FEW_FILES", 0)
+        watcher.poll()
+    yield watcher
+    watcher.close()
 
 
 def test_only_an_edited_file_is_read_again(watcher, write):

@@ -2,11 +2,13 @@
 
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tiercron.config import safeguards
 from tiercron.config.document import Document, parse_document, read_document
@@ -25,12 +27,16 @@ from tiercron.config.safeguards import Safeguards
 from tiercron.config.variables import ENV_FILE
 from tiercron.core.errors import UsageError
 
+if TYPE_CHECKING:
+    from tiercron.config.file_events import FileEvents
+
 MAX_JOBS = 50_000
 _JOBS = "jobs"
 _HOME_FILES = (*SETTINGS_FILES, ENV_FILE)
 _SETTLE = 0.2
 _SETTLE_EMPTY = 0.6  # A missing or empty file is more likely to be a save under way.
 _RETRY_POLLS = 30  # A failed read, unlike a typing error, may pass without the file changing.
+_FEW_FILES = 100  # To look at so many costs next to nothing.
 
 _Stamp = tuple[int, int, int, int] | None
 """Size, inode and times of change; None for a file that is not there."""
@@ -119,6 +125,7 @@ class Watcher:
         self._environ = environ
         self._sleep = sleep
         self._polls = 0
+        self._events: FileEvents | None = None
         self._files: dict[str, list[str]] = {}
         self._includes: dict[str, list[str]] = {}
         self._built: dict[str, Job | ConfigError] = {}
@@ -137,9 +144,12 @@ class Watcher:
         self._polls += 1
         if self._polls % _RETRY_POLLS == 0:
             self._seen.stamps.update(dict.fromkeys(self.errors, _LOOK_AGAIN))
+        if self._quiet() and self._polls % _RETRY_POLLS:
+            return False
         first = self._survey()
         if first == self._seen:
             return False
+        self.close()  # The files to watch may have changed too.
         changed = _differing(self._seen.stamps, first.stamps)
         hollow = any((first.stamps.get(file) or (0,))[0] == 0 for file in changed)
         self._sleep(_SETTLE_EMPTY if hollow else _SETTLE)
@@ -153,6 +163,25 @@ class Watcher:
         if self.catalog == before:
             self.catalog = before
         return self.catalog is not before
+
+    def close(self) -> None:
+        if events := self._events:
+            self._events = None
+            events.close()
+
+    def _quiet(self) -> bool:
+        """Whether file events show that nothing has changed since the last survey."""
+        if events := self._events:
+            if not events.any() and not self._moved(events.unwatched, self._seen):
+                return True
+            self.close()
+        elif sys.platform == "linux" and len(self._seen.stamps) > _FEW_FILES:
+            from tiercron.config.file_events import FileEvents
+
+            # The survey that follows finds whatever changed before the watches began.
+            with suppress(OSError):
+                self._events = FileEvents(self._root, _JOBS, self._seen.stamps)
+        return False
 
     def _survey(self) -> _Survey:
         problems: tuple[Problem, ...] = ()

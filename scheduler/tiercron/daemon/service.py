@@ -169,7 +169,7 @@ async def open_daemon(
 ) -> AsyncIterator[Daemon]:
     """Schedule and dispatch for the length of the block; then drain. The caller holds the lock."""
     home = watcher.catalog.home
-    with ExitStack() as last:
+    with closing(watcher), ExitStack() as last:
         async with open_engine(home, world, labels) as engine:
             state = last.enter_context(closing(StateWatch(home, engine.runtime.store.database)))
             daemon = Daemon(engine, watcher, state)
