@@ -9,7 +9,7 @@ import pytest
 
 from tiercron.cli.main import cli
 from tiercron.config.catalog import Watcher
-from tiercron.runs.templates import problems
+from tiercron.runs.template_checks import problems
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("d[oe]*/**/*.md"))]

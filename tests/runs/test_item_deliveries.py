@@ -11,7 +11,7 @@ from tests.support.night import run_now, virtual
 from tiercron.config.catalog import load_job
 from tiercron.config.problems import ConfigError
 from tiercron.core.errors import Failed
-from tiercron.runs import templates
+from tiercron.runs import template_checks, templates
 from tiercron.runs.delivery.item_delivery import ItemDeliveries
 from tiercron.runs.delivery.rows import cell
 
@@ -205,7 +205,7 @@ def test_an_item_is_appended_unless_the_prompt_names_it(item, block):
 )
 def test_check_finds_faults_in_the_templates_of_items(folder, fields, said):
     item_job(folder, **fields)
-    ((_, message),) = templates.problems(load_job(folder.load(), "job"))
+    ((_, message),) = template_checks.problems(load_job(folder.load(), "job"))
     assert said in message
 
 

@@ -7,7 +7,9 @@ import pytest
 
 from tiercron.config.job import Job
 from tiercron.core.errors import Failed
-from tiercron.runs.templates import build_prompt, delivery_path, holds, mentions, problems, render
+from tiercron.runs.delivery.file_paths import delivery_path
+from tiercron.runs.template_checks import problems
+from tiercron.runs.templates import build_prompt, holds, mentions, render
 
 SLOT = datetime(2027, 3, 4, 5, tzinfo=UTC)
 

@@ -26,7 +26,7 @@ from tiercron.failover.keys import providers_with_keys
 from tiercron.providers.pricing import price_known
 from tiercron.routing.classifier import without_tags
 from tiercron.routing.plan import plan_route
-from tiercron.runs import templates
+from tiercron.runs import template_checks, templates
 from tiercron.runs.tools.mcp.faults import Misconfigured
 from tiercron.runs.tools.mcp.program import command_line
 
@@ -154,7 +154,7 @@ def _home_notes(settings: Settings, keyed: frozenset[str]) -> Iterator[_Note]:
 
 
 def _job_notes(catalog: Catalog, job: Job, keyed: frozenset[str]) -> Iterator[_Note]:
-    settings, faults = catalog.home.settings, templates.problems(job)
+    settings, faults = catalog.home.settings, template_checks.problems(job)
     for (setting, _), to in job.deliveries:
         loaded = catalog.safeguards.files
         if isinstance(to, FileDelivery) and file_key(catalog.home.root / to.file) in loaded:

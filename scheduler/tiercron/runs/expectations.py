@@ -6,6 +6,7 @@ from tiercron.failover.call import Check, Unfit
 from tiercron.llm.structured import json_check, parse
 from tiercron.runs import templates
 from tiercron.runs.job_run import JobRun
+from tiercron.runs.template_checks import require_sound
 
 
 def answer_check(run: JobRun) -> Check | None:
@@ -16,7 +17,7 @@ def answer_check(run: JobRun) -> Check | None:
         raise Failed(f"json_schema: {error}") from None
     if not job.expect:
         return fits
-    templates.require_sound(job, "expect")  # Or every hop would be paid to fail it.
+    require_sound(job, "expect")  # Or every hop would be paid to fail it.
     variables = run.variables()
 
     def check(text: str) -> Unfit | None:

@@ -14,6 +14,7 @@ from tiercron.core.outcomes import ending_warning
 from tiercron.core.redaction import redact
 from tiercron.llm.structured import parse
 from tiercron.runs import templates
+from tiercron.runs.delivery.file_paths import delivery_path, needs_own_file
 from tiercron.runs.delivery.http_delivery import Requests, storable
 from tiercron.runs.delivery.rows import RowMaker, Rows
 from tiercron.runs.job_run import JobRun
@@ -106,11 +107,9 @@ async def file_path(run: JobRun, to: FileDelivery, variables: Mapping[str, Any])
     """The path as the outbox stores it. Raises Failed if it may not be written."""
     runtime = run.runtime
     root = runtime.home.root.resolve()
-    path = templates.delivery_path(root, to.file, variables, runtime.safeguards.files)
+    path = delivery_path(root, to.file, variables, runtime.safeguards.files)
     stored = stored_path(root, path)
-    if templates.needs_own_file(to.file, path) and not await runtime.store.read(
-        marks.was_delivered, stored
-    ):
+    if needs_own_file(to.file, path) and not await runtime.store.read(marks.was_delivered, stored):
         why = f"a name from the output may not replace {path.name}, which is not a delivery"
         raise Failed(f"{why} and may be a script or settings", quotes=(path.name,))
     return stored
