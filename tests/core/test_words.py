@@ -26,7 +26,7 @@ def test_rotating_tokens_do_not_pile_up_or_push_out_a_key():
     remember("lasting-key-1")
     remember("postgres")
     for number in range(2000):
-        remember(f"token-{number:06}", passing=True)
+        remember(f"token-{number:06}", temporary=True)
     assert len(known_secrets()) == 513
     assert redact("lasting-key-1 token-001999 postgres") == "[redacted] [redacted] postgres"
 

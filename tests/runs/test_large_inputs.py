@@ -157,7 +157,7 @@ async def test_runs_give_up_their_places_while_many_large_inputs_arrive(night):
 
 
 async def test_a_budget_is_first_come_first_served_and_survives_cancelling():
-    budget, order = memory.Budget(10), []
+    budget, order = memory.Allowance(10), []
 
     async def use(name, amount):
         async with budget.share(amount, nullcontext):

@@ -51,7 +51,7 @@ def _event(conn: Connection, message: OutboxMessage) -> IncidentEvent:
     causes = sorted({error.partition(" for item ")[0] for error in errors})[:_MOST_CAUSES]
     body = f"{len(errors):,} of {total:,} requests of run {message.run_id} did not go through "
     body += f"({'; '.join(causes)}). `tiercron show {message.run_id}` lists them. "
-    body += f"Once the cause is mended, `tiercron retry {message.run_id}` sends them again."
+    body += f"Once the cause is fixed, `tiercron retry {message.run_id}` sends them again."
     if others := outbox.runs_given_up(conn, message, _MOST_RUNS):
         body += f" Other runs with such requests: {', '.join(map(str, others))}."
     name = name_of(message)

@@ -43,7 +43,7 @@ def failure(run: Run, result: Run | RunResult) -> IncidentEvent:
 
 def sources_missing(job: str, sources: Mapping[str, str]) -> IncidentEvent:
     lines = [f"Left out of three runs or more in a row: {s} ({why})" for s, why in sources.items()]
-    body = "\n".join([*lines, "Fix: mend the source, or take it out of the job's file."])
+    body = "\n".join([*lines, "Fix: repair the source, or take it out of the job's file."])
     return IncidentEvent(Kind.SOURCE.of(job), f"job {job} keeps missing a source", body)
 
 

@@ -22,7 +22,7 @@ class AlertSchedule:
     lasting: list[Incident] = field(default_factory=list)
     over: list[Incident] = field(default_factory=list)
     unneeded: list[Incident] = field(default_factory=list)
-    """Gone before anyone was told: a file mended in seconds, a job removed."""
+    """Gone before anyone was told: a file fixed in seconds, a job removed."""
     next_at: float = inf
     """When there is something to say: now or earlier if any list is filled."""
 

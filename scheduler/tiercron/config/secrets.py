@@ -84,7 +84,7 @@ def remember_key_file(path: Path) -> None:
     except (ValueError, RecursionError):
         found = text.split()[:1]
     for secret in found:
-        remember(secret, f"the key file {path.name}", passing=True)
+        remember(secret, f"the key file {path.name}", temporary=True)
 
 
 def _secrets_in(kind: NameKind, value: str, by_shape: bool) -> Iterator[str]:

@@ -6,32 +6,32 @@ import threading
 REDACTED = "[redacted]"
 _SHORTEST = 8  # Shorter values, such as a local server's "none", are ordinary words too.
 _PLACEHOLDERS = {"changeme", "lm-studio", "not-needed", "password", "placeholder", "postgres"}
-_MOST_PASSING = 512
+_MOST_TEMPORARY = 512
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 _lock = threading.Lock()
 # Each secret, and the variable or setting that it came from.
 _lasting: dict[str, str] = {}
-_passing: dict[str, str] = {}
+_temporary: dict[str, str] = {}
 _secrets: tuple[str, ...] | None = ()
 """Longest first; None when it must be sorted again."""
 
 
-def remember(secret: str, source: str = "", *, passing: bool = False) -> None:
+def remember(secret: str, source: str = "", *, temporary: bool = False) -> None:
     """Hide `secret` from now on. Whoever reads a key or a target's URL calls this.
 
     `source` names the variable or setting that holds it, for the reason of a sensitive run.
-    Of `passing` ones, tokens that are replaced all the time, only the latest read are kept.
+    Of `temporary` ones, tokens that are replaced all the time, only the latest read are kept.
     """
     global _secrets
     if len(secret) < _SHORTEST or secret in _PLACEHOLDERS or secret in _lasting:
         return
     with _lock:
-        known = secret in _passing
-        source = _passing.pop(secret, "") or source
-        (_passing if passing else _lasting)[secret] = source
-        if len(_passing) > _MOST_PASSING:
-            del _passing[next(iter(_passing))]
+        known = secret in _temporary
+        source = _temporary.pop(secret, "") or source
+        (_temporary if temporary else _lasting)[secret] = source
+        if len(_temporary) > _MOST_TEMPORARY:
+            del _temporary[next(iter(_temporary))]
         if not known:
             _secrets = None
 
@@ -40,13 +40,13 @@ def known_secrets() -> tuple[str, ...]:
     global _secrets
     with _lock:
         if _secrets is None:
-            _secrets = tuple(sorted((*_lasting, *_passing), key=len, reverse=True))
+            _secrets = tuple(sorted((*_lasting, *_temporary), key=len, reverse=True))
         return _secrets
 
 
 def describe(secret: str) -> str:
     """What a reason calls a known secret, so that a false alarm can be traced."""
-    source = _lasting.get(secret) or _passing.get(secret)
+    source = _lasting.get(secret) or _temporary.get(secret)
     return "one of this home's secrets" + (f" ({redact(source)})" if source else "")
 
 

@@ -48,7 +48,7 @@ _CUT_OFF = 3
 _FALLBACK = "spare/general"
 _INHERITED = ("PATH", "HOME", "LANG", "PYTHON", "LD_LIBRARY_PATH", "DYLD_")
 """What Python needs in order to start. No key and no proxy is among them."""
-_PATIENCE = 60
+_LONGEST_WAIT = 60
 _LOG = "daemon.log"
 
 
@@ -232,7 +232,7 @@ class _Stage:
         return self._until(first, f"a run of {job}")
 
     def _until(self, look: Callable[[], T | None], what: str) -> T:
-        end = time.monotonic() + _PATIENCE
+        end = time.monotonic() + _LONGEST_WAIT
         while not (found := look()):
             if self.daemon.poll() is not None or time.monotonic() > end:
                 log = (self.home.root / _LOG).read_text(errors="replace").splitlines()[-10:]

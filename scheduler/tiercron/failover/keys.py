@@ -93,7 +93,9 @@ class BorrowedKey:
                 except Failed as error:
                     self._key, self.fault = None, f"{self._label}: {error}"
                 else:
-                    remember(secret, f"providers.{self._provider.name}.{self._label}", passing=True)
+                    remember(
+                        secret, f"providers.{self._provider.name}.{self._label}", temporary=True
+                    )
                     self._key = Key(self._provider.name, fingerprint(secret), self._label, secret)
             return self._key
 

@@ -45,7 +45,7 @@ class Tokens:
 
 async def refresh(client: Client, provider: Provider, refresh_token: str) -> Tokens:
     """Spend a refresh token. The result holds the one to keep, whether or not it is new."""
-    remember(refresh_token, passing=True)
+    remember(refresh_token, temporary=True)
     oauth = _settings(provider)
     form = {"grant_type": "refresh_token", "refresh_token": refresh_token}
     return _tokens(provider, await _ask(client, provider, oauth.token_url, form), refresh_token)
@@ -68,7 +68,7 @@ async def device_login(
     )
     if not (isinstance(device_code, str) and user_code and address):
         raise EndpointDown(f"{provider.name}: `oauth.device_url` did not give a device code")
-    remember(device_code, passing=True)
+    remember(device_code, temporary=True)
     show(f"Open {address} and confirm the code {user_code}")
 
     interval = _seconds(offer.get("interval")) or _POLL
@@ -114,7 +114,7 @@ def credential(value: object) -> str | None:
     """`value`, if it can stand in a header. It is hidden from logs from now on."""
     if not isinstance(value, str) or not re.fullmatch(r"[ -~]+", value := value.strip()):
         return None
-    remember(value, passing=True)
+    remember(value, temporary=True)
     return value
 
 

@@ -13,7 +13,7 @@ from tiercron.config.provider import Provider
 from tiercron.providers.client import Client
 from tiercron.providers.oauth import EndpointDown, GrantRefused, credential, exchange
 
-_PATIENCE = 600
+_LOGIN_TIMEOUT = 600
 
 
 async def openrouter_login(client: Client, provider: Provider, show: Callable[[str], None]) -> str:
@@ -35,7 +35,7 @@ async def openrouter_login(client: Client, provider: Provider, show: Callable[[s
             "If your browser is on another machine, it ends at a localhost address that fails "
             "to load: fetch that address on this machine, with curl."
         )
-        code = await asyncio.wait_for(arrived, _PATIENCE)
+        code = await asyncio.wait_for(arrived, _LOGIN_TIMEOUT)
     except TimeoutError:
         raise GrantRefused(f"{provider.name}: nobody confirmed the login in time") from None
     finally:

@@ -105,11 +105,11 @@ class Session:
 
     async def retry(self, run_id: int, job: Job, fresh: bool) -> list[int]:
         """Also sends the run's `http` requests that were given up, which may be all it needs."""
-        from tiercron.runs.delivery.http_delivery import mended
+        from tiercron.runs.delivery.http_delivery import with_current_headers
 
         await self._wait_for_dead_owners(job, only=run_id)
-        runtime, mend = self._runtime, partial(mended, job, self._runtime.home.env)
-        hosts = await runtime.store.write(outbox.send_again, run_id, mend, runtime.clock())
+        runtime, update = self._runtime, partial(with_current_headers, job, self._runtime.home.env)
+        hosts = await runtime.store.write(outbox.send_again, run_id, update, runtime.clock())
         for host in hosts:
             self._engine.outbox.hurry(host)
         try:

@@ -29,7 +29,7 @@ from tiercron.store.runs import RunResult, Stopped
 from tiercron.store.steps import NewStep
 from tiercron.store.tables import Run
 
-BAD = (Status.FAILED, Status.BLOCKED, Status.PARTIAL)
+NEEDS_ALERT = (Status.FAILED, Status.BLOCKED, Status.PARTIAL)
 DONE_MEANWHILE = "another run has done some of its items meanwhile"
 _MISSING_TOO_LONG = 3
 
@@ -101,7 +101,9 @@ def commit(conn: Connection, endings: list[Ending]) -> list[Committed | None]:
     followers.start(conn, [(e.run, e.followers, e.recovered) for e in ok], now)
     if by_hand := [e.job for e, _ in real if e.job and e.run.manual]:
         incidents.note_targets(conn, by_hand)  # No daemon may have read these files.
-    if bad := [(ending.run, how.result) for ending, how in real if how.result.status in BAD]:
+    if bad := [
+        (ending.run, how.result) for ending, how in real if how.result.status in NEEDS_ALERT
+    ]:
         run_alerts.report_failures(conn, bad, now)
 
     steps.keep_last(conn, {e.run.job: e.keep_inputs for e, _ in ours if e.keep_inputs is not None})
@@ -195,4 +197,4 @@ def _lost_since(conn: Connection, ending: Ending) -> bool:
         return False
     good = outputs.last_ok(conn, run.job, now)
     lost = outputs.last_lost(conn, run.job, max(run.slot, good.slot if good else 0), now)
-    return lost is not None and lost.status in BAD
+    return lost is not None and lost.status in NEEDS_ALERT

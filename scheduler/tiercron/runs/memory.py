@@ -1,6 +1,6 @@
 """Make runs with large inputs take turns, so that together they stay within a fixed memory.
 
-There are two budgets. `converting` is held for a moment, while an input is decoded and stored or
+There are two allowances. `converting` is held for a moment, while an input is decoded and stored or
 is loaded again. `holding` is held from when a run loads its inputs until its result is committed.
 A run asks for `holding` once, for all its inputs, and never while it has some of `converting`, so
 runs cannot wait for each other in a circle.
@@ -33,7 +33,7 @@ _COLLECT_AFTER = 32 * 2**20
 _M_MMAP_THRESHOLD = -3
 
 
-class Budget:
+class Allowance:
     """First come, first served. One who asks for more than there is gets all of it, alone."""
 
     def __init__(self, size: int) -> None:
@@ -73,7 +73,7 @@ class Memory:
     """What the runs of one process share."""
 
     def __init__(self) -> None:
-        self.converting, self.holding = Budget(CONVERTING), Budget(HOLDING)
+        self.converting, self.holding = Allowance(CONVERTING), Allowance(HOLDING)
         self.arriving = 0
         """How many large inputs are on their way into spools."""
         self._uncollected = 0
@@ -112,7 +112,11 @@ class RunMemory:
         """Among many large inputs the run is likely to wait, so it gives up its place already."""
         self._memory.arriving += 1
         try:
-            with self._away() if self._memory.arriving > _ARRIVING_AT_ONCE else nullcontext():
+            with (
+                self._without_its_place()
+                if self._memory.arriving > _ARRIVING_AT_ONCE
+                else nullcontext()
+            ):
                 yield
         finally:
             self._memory.arriving -= 1
@@ -131,14 +135,14 @@ class RunMemory:
     @contextmanager
     def _waiting(self) -> Iterator[None]:
         try:
-            with self._away():
+            with self._without_its_place():
                 yield
         except asyncio.CancelledError:
             self.cut_short = True
             raise
 
     @contextmanager
-    def _away(self) -> Iterator[None]:
+    def _without_its_place(self) -> Iterator[None]:
         """The run gives up one place, however many of its inputs wait."""
         if not self._waits:
             self._parking = ExitStack()

@@ -26,7 +26,7 @@ from tiercron.engine.assembly import Engine
 from tiercron.failover.call import NoLocalModel
 from tiercron.llm.structured import strip_fences
 from tiercron.runs import programs, prompt
-from tiercron.runs.commit import BAD, Committed, Ending, commit
+from tiercron.runs.commit import NEEDS_ALERT, Committed, Ending, commit
 from tiercron.runs.delivery import run_delivery
 from tiercron.runs.delivery.run_delivery import Delivery
 from tiercron.runs.inputs import input_steps
@@ -45,7 +45,7 @@ class Skipped(Failed):
     """There is nothing to do."""
 
 
-async def live(run: JobRun, force: bool) -> Delivery:
+async def run_job(run: JobRun, force: bool) -> Delivery:
     """A run, from the top. After a wait or a crash, its finished steps answer from the store."""
     job = run.job
     await run.recall_actions()
@@ -136,8 +136,10 @@ class Runner:
             log("run.taken_over", logging.WARNING, run=row.id, job=row.job)
             return result
         result = committed.result
-        if result.status != Status.WAITING or _gist(result.reason) != _gist(row.reason):
-            level = logging.WARNING if result.status in BAD else logging.INFO
+        if result.status != Status.WAITING or _without_details(result.reason) != _without_details(
+            row.reason
+        ):
+            level = logging.WARNING if result.status in NEEDS_ALERT else logging.INFO
             about = {"run": row.id, "job": row.job, "model": result.model, "reason": result.reason}
             log(f"run.{result.status}", level, **about)
         if isinstance(job, Job) and result.status != Status.WAITING and not row.trial:
@@ -203,7 +205,9 @@ class Runner:
             async with run.closing, asyncio.timeout(row.deadline - clock()) as limit:
                 self._working[row.id, row.claim] = row.deadline, limit
                 await run.load()
-                sent = await (self._attended(run, by_hand) if by_hand else live(run, force=False))
+                sent = await (
+                    self._attended(run, by_hand) if by_hand else run_job(run, force=False)
+                )
             shortfall = run.items.shortfall
             return _result(row, run, Status.PARTIAL if shortfall else Status.OK, shortfall), sent
         except Skipped as error:
@@ -246,12 +250,12 @@ class Runner:
 
         def waiting(error: NotNow | None) -> None:
             nonlocal said
-            if error and said != (said := _gist(str(error))):
+            if error and said != (said := _without_details(str(error))):
                 by_hand.say(f"waiting: {error}")
 
         async def attempt() -> Delivery:
             run.caller.wait_until, run.notes = until if run.job.plugin else None, []
-            return await live(run, by_hand.force)
+            return await run_job(run, by_hand.force)
 
         try:
             hopeless = not by_hand.in_full
@@ -270,7 +274,7 @@ class Runner:
             tracker.expect(run_alerts.sources_missing(job.name, committed.missing_for_long))
         elif result.digest and job.name in tracker.unresolved(Kind.SOURCE):
             tracker.heal([Kind.SOURCE.of(job.name)])
-        if result.status in BAD:
+        if result.status in NEEDS_ALERT:
             tracker.expect(run_alerts.failure(row, result))
             return
         if not tracker.any_unresolved:
@@ -303,8 +307,8 @@ class Runner:
                 limit.reschedule(0)
 
 
-def _gist(reason: str | None) -> str:
-    """A reason for waiting, without the times and details that differ from try to try."""
+def _without_details(reason: str | None) -> str:
+    """A reason for waiting, less the times and details that differ from try to try."""
     return re.sub(r" \(.*?\)| until [^;]*", "", reason or "")
 
 
@@ -335,7 +339,7 @@ def _result(row: Run, run: JobRun, status: Status, error: TiercronError | None =
         notes += actions_so_far(run)
     if status in WITH_OUTPUT and (ending := made.get("unknown_ending")):
         notes.append(ending_warning(ending))
-    if row.interruptions and status in (Status.OK, *BAD):
+    if row.interruptions and status in (Status.OK, *NEEDS_ALERT):
         times = "once" if row.interruptions == 1 else f"{row.interruptions} times"
         notes.append(f"it was interrupted {times}, and started again")
     reason = "; ".join(notes)

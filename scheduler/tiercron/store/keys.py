@@ -47,8 +47,8 @@ def stored_keys(conn: Connection) -> list[StoredKey]:
     keys = rows(StoredKey, conn.execute(query))
     for key in keys:
         source = f"the key {key.label} of {key.provider}"
-        remember(key.secret, source, passing=key.oauth)
-        remember(key.refresh_token or "", source, passing=True)
+        remember(key.secret, source, temporary=key.oauth)
+        remember(key.refresh_token or "", source, temporary=True)
     return keys
 
 

@@ -19,7 +19,7 @@ from tiercron.store.outbox import NewMessage
 _TAGS = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}")
 
 
-class Requests:
+class RequestMaker:
     """Makes the messages of one `http` delivery."""
 
     def __init__(self, run: JobRun, to: HttpDelivery) -> None:
@@ -43,7 +43,7 @@ class Requests:
         return replace(made, progress=digest_of(redact(url), key)) if to.method == "PUT" else made
 
 
-def mended(job: Job, env: Mapping[str, str], origin: str, stored: str) -> str:
+def with_current_headers(job: Job, env: Mapping[str, str], origin: str, stored: str) -> str:
     """A stored request, with the headers and the trust that the job's file now gives it."""
     request = HttpRequest.of(stored)
     alike = [

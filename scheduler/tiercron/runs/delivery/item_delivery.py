@@ -12,7 +12,7 @@ from tiercron.config.job import Destination, FileDelivery, HttpDelivery
 from tiercron.core.items import ItemResult
 from tiercron.runs import templates
 from tiercron.runs.delivery import readable, run_delivery
-from tiercron.runs.delivery.http_delivery import Requests, storable
+from tiercron.runs.delivery.http_delivery import RequestMaker, storable
 from tiercron.runs.delivery.item_files import ItemFile, with_distinct_paths
 from tiercron.runs.delivery.rows import Row, RowMaker, as_json
 from tiercron.runs.delivery.run_delivery import Delivery
@@ -47,7 +47,7 @@ class ItemDeliveries:
             (to, self._maker(to)) for to in job.deliver_each if isinstance(to, FileDelivery)
         ]
         self._each_http = [
-            Requests(run, to) for to in job.deliver_each if isinstance(to, HttpDelivery)
+            RequestMaker(run, to) for to in job.deliver_each if isinstance(to, HttpDelivery)
         ]
         self._keeps_entries = (
             bool(job.approve or job.title)
@@ -214,7 +214,7 @@ class ItemDeliveries:
                 yield from self._to_target(to, title, singly=True)
 
     def _request(self, to: HttpDelivery) -> Iterator[NewMessage]:
-        requests, replaces = Requests(self._run, to), to.method == "PUT"
+        requests, replaces = RequestMaker(self._run, to), to.method == "PUT"
         sensitive = self._sensitive if replaces else self._sensitive_and_new
         if self._run.caller.sensitive_reason and not to.trusted:
             self._note_left_out(requests.origin, self._passed)

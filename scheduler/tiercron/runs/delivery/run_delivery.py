@@ -15,7 +15,7 @@ from tiercron.core.redaction import redact
 from tiercron.llm.structured import parse
 from tiercron.runs import templates
 from tiercron.runs.delivery.file_paths import delivery_path, needs_own_file
-from tiercron.runs.delivery.http_delivery import Requests, storable
+from tiercron.runs.delivery.http_delivery import RequestMaker, storable
 from tiercron.runs.delivery.rows import RowMaker, Rows
 from tiercron.runs.job_run import JobRun
 from tiercron.store import marks
@@ -49,7 +49,7 @@ async def prepare(run: JobRun) -> Delivery:
         elif not text.strip():
             continue  # As with cron, a command that prints nothing has nothing to say.
         elif isinstance(to, HttpDelivery):
-            requests = Requests(run, to)
+            requests = RequestMaker(run, to)
             if run.caller.sensitive_reason and not to.trusted:
                 run.notes.append(f"not sent to {requests.origin}, which is not `trusted`")
             else:

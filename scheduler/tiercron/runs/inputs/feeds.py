@@ -191,7 +191,7 @@ def _detail(detail: Any, base: str) -> str:
 def _text(value: str, kind: str, base: str) -> str:
     if not value or ("html" not in kind and not _PLAINLY_HTML.search(value)):
         return value
-    from tiercron.runs.inputs.markup import markdown
+    from tiercron.runs.inputs.html_text import markdown
 
     # RSS cannot say that a text is plain, and `<name@host>` or `List<T>` would vanish as tags.
     tags = _NEVER_CLOSED | {name.lower() for name in _CLOSING.findall(value)}

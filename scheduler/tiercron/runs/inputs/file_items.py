@@ -14,7 +14,7 @@ from tiercron.core.items import Item, ItemSink
 from tiercron.core.process import MAX_INPUT
 from tiercron.runs.inputs.documents import ENDINGS, MAX_DOCUMENT, kind_of
 from tiercron.runs.inputs.files import (
-    Copied,
+    LocalFile,
     about,
     file_text,
     label,
@@ -29,7 +29,7 @@ from tiercron.runs.inputs.sources import file_image
 _HASH_IN_KEY = 16
 
 
-def find(root: Path, spec: FileInput | ImageInput, unwanted: Event) -> list[Copied]:
+def find(root: Path, spec: FileInput | ImageInput, unwanted: Event) -> list[LocalFile]:
     """The matches, in the order of their names. Only a folder that can be read may have none."""
     pattern = _pattern(spec)
     found = matches(root, pattern, unwanted)
@@ -41,11 +41,11 @@ def find(root: Path, spec: FileInput | ImageInput, unwanted: Event) -> list[Copi
             os.scandir(root / folder).close()
         except OSError as error:
             raise Failed(f"the folder {folder} cannot be read: {error.strerror}") from None
-    return sorted(Copied(name, real, _size(real)) for real, name in found.items())
+    return sorted(LocalFile(name, real, _size(real)) for real, name in found.items())
 
 
 def add_all(
-    spec: FileInput | ImageInput, files: list[Copied], sink: ItemSink, unwanted: Event
+    spec: FileInput | ImageInput, files: list[LocalFile], sink: ItemSink, unwanted: Event
 ) -> tuple[Format, tuple[Path, ...], bool]:
     """Returns the items' format, the files whose rows they are, and whether all were read."""
     only = files[0] if [file.name for file in files] == [_pattern(spec)] else None
@@ -74,7 +74,7 @@ def _size(path: Path) -> int:
     return 0
 
 
-def _has_rows(spec: FileInput, only: Copied | None) -> bool:
+def _has_rows(spec: FileInput, only: LocalFile | None) -> bool:
     """`only` is the file that the job names outright."""
     if spec.format or spec.json_path:
         return spec.format != "text"
@@ -89,7 +89,7 @@ def _has_rows(spec: FileInput, only: Copied | None) -> bool:
 
 
 def _add_rows(
-    spec: FileInput, file: Copied, lister: Lister, faults: ItemSink | None
+    spec: FileInput, file: LocalFile, lister: Lister, faults: ItemSink | None
 ) -> Format | None:
     """With `faults`, a file that cannot even be opened as a list goes there, and gives None."""
     data, opened = b"", False
@@ -113,7 +113,7 @@ def _add_rows(
         return None
 
 
-def _add_file(spec: FileInput | ImageInput, file: Copied, sink: ItemSink) -> bool:
+def _add_file(spec: FileInput | ImageInput, file: LocalFile, sink: ItemSink) -> bool:
     """Returns whether its bytes could be read."""
     path, data, fault = label(file.name), b"", None
     try:
@@ -140,21 +140,21 @@ def _add_file(spec: FileInput | ImageInput, file: Copied, sink: ItemSink) -> boo
     return was_read
 
 
-def _check_image(file: Copied, data: bytes) -> None:
+def _check_image(file: LocalFile, data: bytes) -> None:
     try:
         file_image(file.name, data)
     except Failed as error:
         raise about(file.name, error) from None
 
 
-def _text(file: Copied, data: bytes, encoding: str | None) -> str:
+def _text(file: LocalFile, data: bytes, encoding: str | None) -> str:
     # Such as a download that stopped early, or saved a login page.
     if file.name.lower().endswith(ENDINGS) and not kind_of(data):
         raise about(file.name, Failed("it is damaged, or not the document that its name says"))
     return file_text(file.name, data, encoding)
 
 
-def _read(file: Copied) -> bytes:
+def _read(file: LocalFile) -> bytes:
     limit = MAX_DOCUMENT if file.name.lower().endswith(ENDINGS) else MAX_INPUT
     try:
         with open_now(file.real) as stream:

@@ -19,20 +19,20 @@ from tiercron.runs.inputs.documents import document_text
 _COPYING = Semaphore(2)  # More threads would only take the processor from the event loop.
 
 
-class Copied(NamedTuple):
+class LocalFile(NamedTuple):
     name: str
     real: Path
     size: int
 
 
-def copy_files(root: Path, pattern: str, into: Spool, unwanted: Event) -> list[Copied]:
+def copy_files(root: Path, pattern: str, into: Spool, unwanted: Event) -> list[LocalFile]:
     """Add each match to the spool, in the order of their names."""
     pattern = os.path.expanduser(pattern)
     files = matches(root, pattern, unwanted)
     if not files:
         raise no_match(root, pattern)
     return [
-        Copied(name, real, copy_file(root, name, into, unwanted))
+        LocalFile(name, real, copy_file(root, name, into, unwanted))
         for real, name in sorted(files.items(), key=lambda file: file[1])
     ]
 
@@ -66,7 +66,7 @@ def copy_file(root: Path, name: str, into: Spool, unwanted: Event) -> int:
     return len(into) - before
 
 
-def files_text(files: list[Copied], data: bytes, encoding: str | None = None) -> str:
+def files_text(files: list[LocalFile], data: bytes, encoding: str | None = None) -> str:
     """The text of each file that `data` holds, labelled if there are several."""
     texts, start, length = [], 0, 0
     for name, _, size in files:

@@ -12,8 +12,8 @@ from tiercron.runs.inputs.charsets import declared_encodings
 from tiercron.runs.inputs.documents import document_text
 from tiercron.runs.inputs.feeds import feed_start, feed_text, first_element
 from tiercron.runs.inputs.fetch import Download
+from tiercron.runs.inputs.html_text import markdown
 from tiercron.runs.inputs.links import without_tokens
-from tiercron.runs.inputs.markup import markdown
 
 _NOT_TEXT = re.compile(r"(image/(?!svg)|audio/|video/|font/|application/(pdf|zip|gzip))")
 _CONVERSIONS = threading.Semaphore(4)  # A large page takes hundreds of megabytes for a moment.

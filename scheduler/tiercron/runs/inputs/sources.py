@@ -22,7 +22,7 @@ from tiercron.core.process import MAX_INPUT, spool_command
 from tiercron.core.spool import LARGE, Spool
 from tiercron.core.text import NotText, text_in
 from tiercron.core.threads import on_own_thread
-from tiercron.runs.inputs.files import Copied, copy_file, copy_files, files_text
+from tiercron.runs.inputs.files import LocalFile, copy_file, copy_files, files_text
 from tiercron.runs.memory import Intake
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ async def in_time(home: Home, job: Job, spec: Source, work: Callable[[threading.
         raise Failed(f"it could not be read within {span(job.timeout)}") from None
 
 
-def _files(spec: FileInput, files: list[Copied], data: bytes) -> Read:
+def _files(spec: FileInput, files: list[LocalFile], data: bytes) -> Read:
     return Read(files_text(files, data, spec.encoding), tuple(sorted(file.real for file in files)))
 
 
@@ -149,13 +149,13 @@ def _pages(urls: "Urls", job: Job, spec: UrlInput) -> Read:
     return Read("\n".join(filter(None, texts)), missing=urls.missing)
 
 
-def _copy_image(root: Path, place: str, into: Spool, unwanted: threading.Event) -> Copied:
+def _copy_image(root: Path, place: str, into: Spool, unwanted: threading.Event) -> LocalFile:
     name = os.path.expanduser(place)
     size = copy_file(root, name, into, unwanted)
-    return Copied(name, (root / name).resolve(), size)
+    return LocalFile(name, (root / name).resolve(), size)
 
 
-def _image_file(file: Copied, data: bytes) -> Read:
+def _image_file(file: LocalFile, data: bytes) -> Read:
     return Read(file_image(file.name, data), (file.real,))
 
 

@@ -32,7 +32,7 @@ _LINK = re.compile(r"\[[^][]*\]\([^()]*\)")
 _HTML = re.compile(rb"(?i)<(?:html|body|form)\b")
 
 
-class _Held:
+class _Buffer:
     """A sink that keeps one URL's items on disk, since none may count unless all can be read."""
 
     def __init__(self, folder: Path, sink: ItemSink) -> None:
@@ -84,22 +84,22 @@ class UrlLister:
         return self._format_of(url, page) != "text"
 
     def add(self, source: Fetched) -> None:
-        with closing(_Held(self._folder, self._sink)) as held:
-            format = self._read(source, held)
+        with closing(_Buffer(self._folder, self._sink)) as buffer:
+            format = self._read(source, buffer)
             # Two feeds often carry one entry, each in its own words.
             if format != "feed":
-                self._refuse_shared_keys(held)
+                self._refuse_shared_keys(buffer)
             cut = format != "text" and not keeps_tokens(self._job, self._spec)
-            for item in held:
+            for item in buffer:
                 if item.key not in self._digests:
                     key = _key_without_tokens(item.key) if cut else item.key
                     if self._sink.wants(key):
                         value = _without_tokens(item.value) if cut else item.value
                         self._sink.add(replace(item, key=key, value=value))
             # Pages repeat an item when the list changes while it is read.
-            for _ in range(held.repeats if len(source.heads) == 1 else 0):
+            for _ in range(buffer.repeats if len(source.heads) == 1 else 0):
                 self._sink.repeated()
-            self._digests = held.digests | self._digests
+            self._digests = buffer.digests | self._digests
             self._formats.add(format)
             self.listing.update([self._spec.urls.index(source.url)] if format != "text" else ())
 
@@ -111,17 +111,17 @@ class UrlLister:
         format = format_of(httpx.URL(url).path, page.content_type, page.body)
         return "json" if self._spec.json_path and format != "jsonl" else format
 
-    def _read(self, source: Fetched, held: _Held) -> Format:
+    def _read(self, source: Fetched, buffer: _Buffer) -> Format:
         spec, format = self._spec, None
         for number, page in enumerate(source.pages(), 1):
             format = format or self._format_of(source.url, page)
             if page.status == HTTPStatus.NO_CONTENT:
                 continue
             if format == "text":
-                held.add(self._whole(source.url, page))
+                buffer.add(self._whole(source.url, page))
                 break
             try:
-                Lister(held, spec.key).add(
+                Lister(buffer, spec.key).add(
                     page.body,
                     format,
                     json_path=spec.json_path,
@@ -155,8 +155,8 @@ class UrlLister:
             raise Failed("it is a login page; check the URL and the input's `headers`")
         return Item(f"{shown}#{_hash(text.encode(errors='replace'))}", {"url": shown, "text": text})
 
-    def _refuse_shared_keys(self, held: _Held) -> None:
-        for key, digest in held.digests.items():
+    def _refuse_shared_keys(self, buffer: _Buffer) -> None:
+        for key, digest in buffer.digests.items():
             if self._digests.get(key, digest) != digest:
                 shown = _key_without_tokens(key)[:80]
                 why = f"an earlier URL has a different item with the key {shown}; set another `key`"

@@ -57,7 +57,7 @@ class _Store:
         if (stored := _tokens_in(value)) and (tokens := stored.tokens):
             own = tokens.client.client_secret if tokens.client else None
             for secret in filter(None, (tokens.access_token, tokens.refresh_token, own)):
-                remember(secret, f"the login to {self._name}", passing=True)
+                remember(secret, f"the login to {self._name}", temporary=True)
 
 
 def takes_login(server: McpServer) -> bool:
