@@ -26,7 +26,7 @@ def conformance():
 
 @pytest.fixture(autouse=True)
 def no_remembered_secrets(monkeypatch):
-    for name, empty in ("_lasting", {}), ("_passing", {}), ("_secrets", ()):
+    for name, empty in ("_lasting", {}), ("_temporary", {}), ("_secrets", ()):
         monkeypatch.setattr(redaction, name, empty)
 
 
