@@ -24,6 +24,7 @@ from tests.benchmarks import (
     first_release,
     growth,
     large_inputs,
+    night,
     reading,
     upgrade,
     versus,
@@ -36,6 +37,7 @@ from tests.benchmarks.report import table
 _PARTS = {
     part.__name__: part
     for part in (
+        *(night.night, night.other_nights),
         *(
             versus.burst,
             versus.dead_key,
@@ -78,7 +80,7 @@ def _describe():
 def main():
     parser = argparse.ArgumentParser(
         usage=__doc__,
-        epilog="\n".join(f"{name:12}{part.__doc__}" for name, part in _PARTS.items()),
+        epilog="\n".join(f"{name:14}{part.__doc__}" for name, part in _PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")

@@ -30,19 +30,24 @@ def _measure(running, provider, slot, requests, wait):
     return Burst(running.start, cpu, (stats["last"] or slot) - slot, done, running.megabytes())
 
 
-def their_burst(argv, provider, jobs, **variables):
+def their_burst(argv, provider, jobs, mode="burst", **variables):
     provider.reset()
-    with service([*argv, "burst", provider.url, str(jobs)], **variables) as running:
+    with service([*argv, mode, provider.url, str(jobs)], **variables) as running:
         slot = float(running.after("ready "))
         burst = _measure(running, provider, slot, jobs, lambda: running.after("done "))
         require(running.after("done ") == str(jobs), running.log.read_text()[-1500:])
         return burst
 
 
-def our_burst(home, provider, jobs, fields=None, *, name="burst", calls=1, during=nullcontext):
-    """Done is when every run is committed as ok, and every delivery as sent."""
-    fields = fields or {}
-    messages = jobs * len(fields.get("deliver", ()))
+def our_burst(
+    home, provider, jobs, fields=None, *, name="burst", calls=1, during=nullcontext, **variables
+):
+    """Done is when every run is committed as ok, and every delivery as sent.
+
+    `fields` are those of every job, or a function that gives them for a job's number.
+    """
+    fields_of = fields if callable(fields) else lambda _: fields or {}
+    messages = jobs * len(fields_of(0).get("deliver", ()))
 
     def wait():
         # The count of open runs has an index, so asking often takes little from the daemon.
@@ -55,9 +60,11 @@ def our_burst(home, provider, jobs, fields=None, *, name="burst", calls=1, durin
     # The slot is in the files, so it is chosen before we know how long they take to load.
     for patience in 1, 2, 4, 8:
         slot = math.ceil(time.time() + patience * (1.8 + jobs / 1500))
-        home.jobs(jobs, schedule=f"at {datetime.fromtimestamp(slot, UTC).isoformat()}", **fields)
+        schedule = f"at {datetime.fromtimestamp(slot, UTC).isoformat()}"
+        for number in range(jobs):
+            home.job(number, schedule=schedule, **fields_of(number))
         provider.reset()
-        with home.serve() as running:
+        with home.serve(**variables) as running:
             if time.time() < slot - 3 * _EARLY:
                 time.sleep(max(0, slot - 3 * _EARLY - time.time()))
                 with profiled(running, name), during():

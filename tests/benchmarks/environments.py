@@ -9,7 +9,7 @@ BENCH = Path(__file__).parents[2] / ".bench"
 SIDES = Path(__file__).with_name("sides")
 RELEASED = "31f1f96"
 PINS = {
-    "peer": "litellm==1.115.1 apscheduler==3.11.4",
+    "peer": "litellm==1.115.1 apscheduler==3.11.4 apprise==2.5.0",
     "curator": "bespokelabs-curator==0.1.31",
     "langgraph": (
         "langgraph==1.3.6 langgraph-checkpoint-sqlite==3.2.0 langchain-openai==1.8.11 "

@@ -51,8 +51,8 @@ class Home:
     def seconds(self, *args, **options):
         return timed(self.argv(*args), **options)[0]
 
-    def serve(self):
-        return service(self.argv("serve"), ready=" ready ")
+    def serve(self, **variables):
+        return service(self.argv("serve"), ready=" ready ", **variables)
 
     def rows(self, sql):
         with closing(sqlite3.connect(f"file:{self.database}?mode=ro", uri=True, timeout=30)) as db:

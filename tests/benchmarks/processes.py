@@ -75,7 +75,7 @@ class Service:
     def open_files(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
-    def until(self, condition, every=0.05, timeout=300):
+    def until(self, condition, every=0.05, timeout=1200):
         end = time.monotonic() + timeout
         while not (result := condition()):
             if self.process.poll() is not None or time.monotonic() > end:

@@ -24,11 +24,20 @@ KINDS = {
 }
 
 
-def text(kind, size):
+def text(kind, size, seed=0):
     """Whole lines, at most `size` bytes of them."""
-    rng, lines = random.Random(size), []
+    rng, lines = random.Random(size + seed), []
     while True:
         line = KINDS[kind](rng) + "\n"
         if (size := size - len(line.encode())) < 0:
             return "".join(lines)
         lines.append(line)
+
+
+def markdown(kind, words, seed):
+    """A heading and a list, with this many words and marks between white space."""
+    rng, said = random.Random(seed), ["##", "Summary\n"]
+    while len(said) < words:
+        first, *rest = KINDS[kind](rng).split()
+        said += "\n-", f"**{first}**", *rest
+    return " ".join(said[:words]).replace(" \n", "\n")

@@ -15,7 +15,7 @@ from tests.benchmarks.sides.workload import KEYS, WARM_CALLS
 from tests.benchmarks.simulator import simulator
 from tiercron.drill.simulator import Simulator
 
-_PEER = {
+PEER_VARIABLES = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "HF_HUB_OFFLINE": "1",
     # As many connections at once as tiercron is allowed.
@@ -33,23 +33,23 @@ class _Waste:
 
 
 @cache
-def _peer():
+def peer_command():
     """Its command, once it has been seen to call nothing but the simulator."""
     python, script = programs("peer") / "python", SIDES / "peer.py"
     with simulator(0) as provider:
         fenced = [python, SIDES / "fence.py", provider.origin.removeprefix("http://"), script]
-        their_burst(fenced, provider, 10, **_PEER)
-        timed([*fenced, "calls", provider.url, "1"], **_PEER)
+        their_burst(fenced, provider, 10, **PEER_VARIABLES)
+        timed([*fenced, "calls", provider.url, "1"], **PEER_VARIABLES)
     return [python, script]
 
 
 def burst(rounds=3):
     """1,000 jobs due at once."""
-    peer = _peer()
+    peer = peer_command()
     with simulator(0.2) as provider:
         sides = {
             "ours": lambda: our_burst(Home(provider.url), provider, 1000),
-            "peer": lambda: their_burst(peer, provider, 1000, **_PEER),
+            "peer": lambda: their_burst(peer, provider, 1000, **PEER_VARIABLES),
             "floor": lambda: their_burst(_FLOOR, provider, 1000),
         }
         found = medians(rounds, sides).values()
@@ -59,9 +59,9 @@ def burst(rounds=3):
         return label, *map(show, values), *(lead(*values[:2], *goals) if goals else [""] * 3)
 
     rows = [
-        row("CPU", "cpu", duration, 5, 10),
-        row("time to the last request", "last_request", duration, 3, 6),
-        row("peak memory", "memory", megabytes, 2, 4),
+        row("CPU", "cpu", duration, 9, 20),
+        row("time to the last request", "last_request", duration, 5, 8),
+        row("peak memory", "memory", megabytes, 3, 4),
         row("time until all are done", "done", duration),
     ]
     table("1,000 jobs due at once, 200 ms replies", _HEAD, rows)
@@ -69,7 +69,7 @@ def burst(rounds=3):
 
 def dead_key(rounds=3):
     """300 calls at once, with one dead key and one good one."""
-    peer, (dead, good, _) = _peer(), KEYS
+    peer, (dead, good, _) = peer_command(), KEYS
 
     def counted(side):
         with Simulator(delay=0.2) as sim:
@@ -85,7 +85,7 @@ def dead_key(rounds=3):
         return home.count("runs WHERE status = 'ok'")
 
     def theirs(url):
-        with service([*peer, "dead", url, "300"], **_PEER) as running:
+        with service([*peer, "dead", url, "300"], **PEER_VARIABLES) as running:
             return int(running.after("done "))
 
     found = medians(rounds, {side: partial(counted, side) for side in (ours, theirs)}).values()
@@ -98,7 +98,7 @@ def dead_key(rounds=3):
 
 def start(rounds=3):
     """From launch to ready."""
-    peer = _peer()
+    peer = peer_command()
 
     def seconds(launched):
         with launched as running:
@@ -112,7 +112,9 @@ def start(rounds=3):
             "first start, which makes the database": lambda: seconds(
                 Home(provider.url).jobs(10).serve()
             ),
-            "peer": lambda: seconds(service([*peer, "burst", provider.url, "10"], **_PEER)),
+            "peer": lambda: seconds(
+                service([*peer, "burst", provider.url, "10"], **PEER_VARIABLES)
+            ),
         }
         found = medians(rounds, sides)
     theirs = found.pop("peer")
@@ -122,7 +124,7 @@ def start(rounds=3):
 
 def complete(rounds=3, calls=500):
     """`LLM.complete` against `Router.completion`."""
-    peer = _peer()
+    peer = peer_command()
 
     def cpu(argv, **variables):
         provider.reset()
@@ -140,7 +142,7 @@ def complete(rounds=3, calls=500):
     with simulator(0) as provider:
         sides = {
             "ours": ours,
-            "peer": lambda: cpu([*peer, "calls", provider.url], **_PEER),
+            "peer": lambda: cpu([*peer, "calls", provider.url], **PEER_VARIABLES),
             "floor": lambda: cpu([*_FLOOR, "calls", provider.url]),
         }
         values = list(medians(rounds, sides).values())

@@ -5,7 +5,7 @@ import sys
 import time
 
 import httpx
-from workload import KEYS, MODEL, messages, report_burst, report_calls
+from workload import ANSWER, KEYS, MODEL, messages, report_burst, report_calls
 
 mode, url, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
 keys = list(KEYS.values())
@@ -32,7 +32,7 @@ async def burst():
 
     async def job(number):
         await asyncio.sleep(slot - time.time())
-        answers.put_nowait(text(await post(clients[number], number)))
+        answers.put_nowait(text(await post(clients[number], number)) == ANSWER)
 
     await asyncio.gather(report_burst(slot, count, answers), *map(job, range(count)))
 

@@ -10,6 +10,7 @@ KEYS = {f"KEY_{n}": f"fake-bench-{n}-0123456789" for n in (1, 2, 3)}
 MODEL = "bench-model"
 ANSWER = "Simulated answer."
 WARM_CALLS = 20
+NIGHT_PROMPT = "Summarise these logs, and say what needs attention."
 
 
 def prompt(number):
@@ -20,10 +21,10 @@ def messages(number):
     return [{"role": "user", "content": prompt(number)}]
 
 
-async def report_burst(slot, jobs, answers):
-    """`answers` is a queue. The process stays, to have its CPU and memory read."""
+async def report_burst(slot, jobs, results):
+    """`results` is a queue of whether each job did its work. The process stays, to be measured."""
     print("ready", slot, flush=True)
-    print("done", sum([await answers.get() == ANSWER for _ in range(jobs)]), flush=True)
+    print("done", sum([await results.get() for _ in range(jobs)]), flush=True)
     await asyncio.Event().wait()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 import zlib
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
@@ -117,6 +118,8 @@ class Response:
     """Seconds before the first byte."""
     trickle: float | None = None
     """After the body, send a blank line this often, for ever."""
+    pace: float | None = None
+    """Send each event of a stream by itself, this many seconds after the one before."""
     cut: bool = False
     """Close the connection halfway through the body."""
     drop: bool = False
@@ -158,8 +161,13 @@ class Response:
             await asyncio.sleep(self.delay)
 
     async def pieces(self, content: bytes) -> AsyncIterator[bytes]:
-        if content:
-            yield content[: len(content) // 2 + 1] if self.cut else content
+        content = content[: len(content) // 2 + 1] if self.cut else content
+        if self.pace is not None:
+            for event in filter(None, re.split(rb"(?<=\n\n)", content)):
+                yield event
+                await asyncio.sleep(self.pace)
+        elif content:
+            yield content
         while self.trickle is not None:
             await asyncio.sleep(self.trickle)
             yield b"\n"

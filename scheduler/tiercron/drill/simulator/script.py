@@ -119,6 +119,7 @@ class Simulator:
         *,
         usage: Usage | None = None,
         delay: float | None = None,
+        pace: float | None = None,
         cut: bool = False,
         times: int | None = None,
         **where: Unpack[Where],
@@ -132,7 +133,7 @@ class Simulator:
             response = self._answer(got, said, usage, delay)
             if cut:
                 got.outcome = Outcome.NETWORK
-            return replace(response, cut=True) if cut else response
+            return replace(response, cut=cut, pace=pace)
 
         self._add(_Rule(respond, where, times, fault=cut))
 
