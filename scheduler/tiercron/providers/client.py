@@ -231,7 +231,11 @@ class Client:
         response = await self.open(provider, method, url, headers, content)
         try:
             arrival.status, arrival.headers = response.status_code, response.headers
-            await read_body(response, arrival.body, MOST_BYTES)
+            reading = read_body(response, arrival.body, MOST_BYTES)
+            # Each token of a stream wakes its task, and a task of its own has no callers to resume.
+            await (
+                reading if "content-length" in response.headers else asyncio.create_task(reading)
+            )
             arrival.cut = False
         finally:
             await response.aclose()
