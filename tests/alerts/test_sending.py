@@ -3,10 +3,12 @@
 import os
 import socket
 import socketserver
+import ssl
 import threading
 from contextlib import contextmanager
 
 import pytest
+import trustme
 
 from tests.support.mail import mail_server
 from tiercron.alerts import sending
@@ -14,7 +16,7 @@ from tiercron.alerts.progress import Recipients, SendProgress
 from tiercron.alerts.sending import Content, NotSent, Reason, valid_url
 from tiercron.config.settings import Target
 from tiercron.core.files import replace_file
-from tiercron.drill.simulator import Response
+from tiercron.drill.simulator import Response, Simulator
 
 
 def notify(url, title="Title", body="Body", **env):
@@ -151,3 +153,17 @@ def test_the_homes_proxy_carries_tls_only(sim, variable, scheme, greeting):
         notify(sim.target(), **env)
     assert [first[: len(greeting)] for first in heard] == [greeting]
     assert len(sim.messages) == 1 and dict(os.environ) == before
+
+
+def test_each_tls_connection_is_verified_though_the_authorities_are_read_once(monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with Simulator(tls=tls) as sim, authority.cert_pem.tempfile() as bundle:
+        monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+        notify(sim.target() + "?verify=no")
+        assert failure(sim.target()).reason is Reason.REFUSED
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", bundle)
+        notify(sim.target())
+        notify(sim.target())
+        assert failure(sim.target().replace("127.0.0.1", "localhost")).reason is Reason.REFUSED
+    assert len(sim.messages) == 3

@@ -6,13 +6,14 @@ that they call are replaced, in Apprise's own modules. Outside `send`, these act
 
 import json
 import smtplib
+import ssl
 import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,7 +21,9 @@ import requests
 from apprise import NotifyBase
 from apprise.conversion import convert_between
 from apprise.plugins.email.smtp import AppriseSMTPController
+from requests.adapters import HTTPAdapter
 from urllib3 import Retry
+from urllib3.util import create_urllib3_context
 
 from tiercron.alerts.progress import Recipients
 from tiercron.alerts.sending import NotSent, Reason
@@ -162,12 +165,29 @@ def _retry_after(response: requests.Response) -> float:
     return 0
 
 
+class _Adapter(HTTPAdapter):
+    """Left alone, `requests` reads its authorities for each connection, which takes 20 ms."""
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        super().cert_verify(conn, url, verify, cert)
+        if conn.ca_certs and not (cert or conn.proxy):
+            conn.conn_kw["ssl_context"], conn.ca_certs = _trusting(conn.ca_certs), None
+
+
+@lru_cache(maxsize=4)
+def _trusting(authorities: str) -> ssl.SSLContext:
+    context = create_urllib3_context()
+    context.load_verify_locations(authorities)
+    return context
+
+
 class _Session(requests.Session):
     """Chooses the proxy anew for each redirect, and from the home's variables alone."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         super().__init__()
         self._env = env
+        self.mount("https://", _Adapter())
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         url = request.url or ""
