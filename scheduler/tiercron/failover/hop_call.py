@@ -74,13 +74,10 @@ class HopCall:
         """
         if line and (ending := self._go_on_from(line)):
             return ending
-        rules = self._settings.retry
         try:
-            for attempt in retrying(rules.attempts, rules.backoff):
-                if pause := attempt.retry_state.upcoming_sleep:
-                    await asyncio.sleep(pause)
-                result = await self.attempt()
-                attempt.retry_state.set_result(self._outage_to_retry(result))
+            result = await self.attempt()
+            if self._outage_to_retry(result):
+                result = await self._retry(result)
             if self._paced and await self._paced.clears_model(result, self._model_answers):
                 if isinstance(result, HopFailure):
                     return replace(result, event=None)
@@ -171,6 +168,15 @@ class HopCall:
             return isinstance(await probe.attempt(), Reply)
         except Blocked:
             return False
+
+    async def _retry(self, result: Reply | HopFailure | Failure) -> Reply | HopFailure | Failure:
+        rules = self._settings.retry
+        for attempt in retrying(rules.attempts, rules.backoff):
+            if attempt.retry_state.attempt_number > 1:
+                await asyncio.sleep(attempt.retry_state.upcoming_sleep)
+                result = await self.attempt()
+            attempt.retry_state.set_result(self._outage_to_retry(result))
+        return result
 
     def _outage_to_retry(self, result: Reply | HopFailure | Failure) -> Failure | None:
         if not isinstance(result, Failure) or self._pools.had_outage(self._search):
