@@ -10,8 +10,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import exc, insert
 
 from tiercron.core.errors import StoreError
-from tiercron.store import tables
+from tiercron.store import migrations, tables
 from tiercron.store.database import Database
+from tiercron.store.migrations.progress import Progress
 from tiercron.store.writer import Writer
 
 INCREMENT = """
@@ -33,12 +34,31 @@ with Database(place if "://" in place else Path(place)) as database:
 """
 
 
-def test_the_migrations_make_the_tables(db):
-    def differences(conn):
-        ours = {"include_name": lambda name, *_: not (name or "").startswith("procrastinate")}
-        return compare_metadata(MigrationContext.configure(conn, opts=ours), tables.metadata)
+def differences(conn):
+    ours = {"include_name": lambda name, *_: not (name or "").startswith("procrastinate")}
+    return compare_metadata(MigrationContext.configure(conn, opts=ours), tables.metadata)
 
+
+def test_a_new_database_has_the_tables(db):
     assert db.read(differences) == []
+
+
+def test_a_new_sqlite_database_is_what_the_migrations_would_make(tmp_path):
+    def schema(conn):
+        made = conn.exec_driver_sql("SELECT name, type, sql FROM sqlite_master").all()
+        columns = 'SELECT name, type, "notnull", pk FROM pragma_table_info(?)'
+        return {
+            name: (set(conn.exec_driver_sql(columns, (name,))), "AUTOINCREMENT" in sql)
+            if kind == "table"
+            else sql
+            for name, kind, sql in made
+            if name != "alembic_version"
+        }, migrations.version(conn, "it")
+
+    with Database(tmp_path / "new") as new, Database(tmp_path / "old", upgrade=False) as old:
+        old.write(migrations.upgrade, Progress())
+        assert new.read(schema) == old.read(schema)
+        assert old.read(differences) == []
 
 
 def test_processes_that_start_together_lose_no_increment(place):

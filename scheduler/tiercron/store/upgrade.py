@@ -64,7 +64,9 @@ def _create(conn: Connection, place: Path | str, progress: Progress) -> None:
     _begin(conn, place)
     if isinstance(place, str):
         postgres.install_queue(conn)
-    migrations.upgrade(conn, progress)
+        migrations.upgrade(conn, progress)
+    else:
+        migrations.create_latest(conn)
     conn.commit()
 
 

@@ -6,6 +6,7 @@ from sqlalchemy import Connection, inspect
 
 from tiercron.core.errors import StoreError
 from tiercron.store.migrations.progress import Progress
+from tiercron.store.tables import metadata
 
 _FOLDER = Path(__file__).parent
 _KNOWN = sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
@@ -23,6 +24,13 @@ def version(conn: Connection, name: str) -> str | None:
             f"{LATEST}), and was left as it is. Upgrade tiercron"
         )
     return found
+
+
+def create_latest(conn: Connection) -> None:
+    """Make a new SQLite database without Alembic, whose 14 MB a daemon would keep for good."""
+    metadata.create_all(conn, checkfirst=False)
+    conn.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
+    conn.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (LATEST,))
 
 
 def upgrade(conn: Connection, progress: Progress, to: str = LATEST) -> None:
