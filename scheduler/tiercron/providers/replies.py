@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import httpx
+from pydantic_core import from_json
 
 from tiercron.core.messages import (
     NO_ANSWER,
@@ -42,7 +43,6 @@ _PART_READERS = {
 _STREAM = re.compile(r"\s*(data|event|id|retry)?:")
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _LONGEST_ENDING = 40
-_DECODER = json.JSONDecoder()
 _NO_HEADERS = httpx.Headers()
 
 
@@ -106,7 +106,7 @@ def _decode(arrival: Arrival) -> _Body:
     text = arrival.body.decode("utf-8-sig", errors="replace")
     streamed, events = bool(_STREAM.match(text)), list[Any]()
     try:
-        events.extend(_events(text) if streamed else [json.loads(text)])
+        events.extend(_events(text) if streamed else [_parsed(text)])
     except (ValueError, RecursionError):
         return _Body(text, streamed, events, readable=False)
     return _Body(text, streamed, events, readable=True)
@@ -185,14 +185,17 @@ def _events(stream: str) -> Iterator[Json | None]:
                 yield None
                 return
             try:
-                # `json.loads` spends as long again on looking for white space in a short event.
-                event, end = _DECODER.raw_decode(payload)
-                if end < len(payload):
-                    raise ValueError("more follows the event")
-                yield event
+                yield _parsed(payload)
             except ValueError:
                 if not stream.rstrip().endswith(payload):  # Else it was cut off mid-event.
                     raise
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return from_json(text, cache_strings="keys")
+    except ValueError:  # The fast parser refuses half an emoji, with which an event may end.
+        return json.loads(text)
 
 
 def _other_error(reply: WireReply, events: list[Any]) -> Any:

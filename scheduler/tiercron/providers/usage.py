@@ -22,16 +22,23 @@ _READ = ("prompttokensdetails.cachedtokens", "inputtokensdetails.cachedtokens", 
 _READ_ELSEWHERE = ("promptcachehittokens", "cachedcontenttokencount", *_READ_APART)
 _WRITTEN = ("prompttokensdetails.cachewritetokens", "inputtokensdetails.cachewritetokens")
 
-_BESIDE_USAGE = ("service_tier", "prompt_eval_count", "eval_count")
-_STATING = frozenset({"usage", "usageMetadata", "usage_metadata", *_BESIDE_USAGE})
+_BESIDE_USAGE = (
+    ("service_tier", "servicetier"),
+    ("prompt_eval_count", "promptevalcount"),
+    ("eval_count", "evalcount"),
+)
 _HOLDERS = ("message", "response", "x_groq", "error")
 
 
 def reported(events: Iterable[Any]) -> tuple[Usage, str | None]:
     """The usage and the service tier. A stream's later events add to or replace earlier ones."""
     fields: Json = {}
-    for event in events:
-        for name, value in _stated(event):
+    for event, holder in _holders(events):
+        for name, plain in _BESIDE_USAGE:
+            if holder.get(name):
+                fields[plain] = holder[name]
+        usage = holder.get("usage") or holder.get("usageMetadata") or holder.get("usage_metadata")
+        for name, value in _stated(usage, event) if usage else ():
             if value or fields.get(name) is None:
                 fields[name] = value
     prompt = _count(fields, *_PROMPT)
@@ -52,24 +59,26 @@ def reported(events: Iterable[Any]) -> tuple[Usage, str | None]:
     return usage, _tier(fields)
 
 
-def _stated(event: Any) -> Iterator[tuple[str, Any]]:
-    if not isinstance(event, dict):
-        return
-    choices = event.get("choices")
-    first = choices[0] if isinstance(choices, list) and choices else None
-    for holder in event, first, *filter(None, map(event.get, _HOLDERS)):
-        if not isinstance(holder, dict) or _STATING.isdisjoint(holder):
-            continue
-        for name in _BESIDE_USAGE:
-            if name in holder:
-                yield _plain(name), holder[name]
-        usage = holder.get("usage") or holder.get("usageMetadata") or holder.get("usage_metadata")
-        for name, value in usage.items() if isinstance(usage, dict) else ():
-            if isinstance(value, dict):
-                yield from ((_plain(f"{name}.{inner}"), item) for inner, item in value.items())
-            # Anthropic opens a stream with an output count of about 1, whatever follows.
-            elif name != "output_tokens" or event.get("type") != "message_start":
-                yield _plain(name), value
+def _holders(events: Iterable[Any]) -> Iterator[tuple[Json, Json]]:
+    """Each event, with each object in it that may state usage. A stream has thousands."""
+    for event in events:
+        if isinstance(event, dict):
+            yield event, event
+            choices = event.get("choices")
+            if choices and isinstance(choices, list) and isinstance(choices[0], dict):
+                yield event, choices[0]
+            for name in _HOLDERS:
+                if name in event and isinstance(event[name], dict):
+                    yield event, event[name]
+
+
+def _stated(usage: Any, event: Json) -> Iterator[tuple[str, Any]]:
+    for name, value in usage.items() if isinstance(usage, dict) else ():
+        if isinstance(value, dict):
+            yield from ((_plain(f"{name}.{inner}"), item) for inner, item in value.items())
+        # Anthropic opens a stream with an output count of about 1, whatever follows.
+        elif name != "output_tokens" or event.get("type") != "message_start":
+            yield _plain(name), value
 
 
 def _plain(name: str) -> str:
