@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import resource
 import signal
 from contextlib import ExitStack, suppress
@@ -38,6 +39,9 @@ def serve(labels: tuple[str, ...], as_json: bool) -> None:
         raise UsageError("a label is one word; give --label once for each")
     log_to_stderr(logging.INFO, as_json=as_json)
     _allow_many_connections()
+    # One thread of the HTTP transport keeps up with Python, and more would only wake each other.
+    # `putenv` leaves `os.environ` alone, from which the variables of jobs are taken.
+    os.putenv("TOKIO_WORKER_THREADS", "1")
     watcher = Watcher(home_root())
     home, dashboard = watcher.catalog.home, None
     # Before the daemon's lock, which an upgrade takes to know that no older daemon is running.
