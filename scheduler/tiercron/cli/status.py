@@ -12,11 +12,8 @@ from tiercron.cli.common import home_root, json_option, listed_names, print_json
 from tiercron.config.catalog import Watcher
 from tiercron.config.job import Job
 from tiercron.core.clock import iso, span, system_clock, wall
-from tiercron.daemon.lock import running_daemons
-from tiercron.failover.overview import overview
 from tiercron.health.timetables import slot_after
 from tiercron.health.verdict import UNLISTED, State, Topic
-from tiercron.routing.plan import plan_route
 from tiercron.store import batches, keys, pauses, reports
 from tiercron.store.database import Database
 from tiercron.store.pauses import Pauses
@@ -34,6 +31,8 @@ def status(as_json: bool) -> None:
 
     Exits with 1 if no daemon is running, or if it is stuck.
     """
+    from tiercron.daemon.lock import running_daemons
+    from tiercron.failover.overview import overview
     from tiercron.health.home import read_health
 
     catalog = Watcher(home_root()).catalog
@@ -146,6 +145,8 @@ def _by_end(paused: Sequence[str], held: Pauses) -> list[tuple[str, float | None
 @json_option
 def jobs(as_json: bool) -> None:
     """List the jobs with their model, last outcome and next slot."""
+    from tiercron.routing.plan import plan_route
+
     catalog, now = Watcher(home_root()).catalog, system_clock()
     home, zone = catalog.home, catalog.home.settings.timezone
     with Database.of(home) as database:

@@ -105,6 +105,8 @@ class Cron:
 
 @lru_cache(maxsize=4096)
 def _first_day(days: str, start: date) -> date | None:
+    if days == "* * *":  # Most schedules, which so need not wait for the import.
+        return start
     from croniter import CroniterBadDateError, croniter
 
     eve = datetime.combine(start, datetime.min.time()) - timedelta(minutes=1)

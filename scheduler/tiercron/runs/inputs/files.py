@@ -14,7 +14,6 @@ from tiercron.core.errors import Failed
 from tiercron.core.process import MAX_INPUT
 from tiercron.core.spool import LARGE, Spool
 from tiercron.core.text import NotText, text_in
-from tiercron.runs.inputs.documents import document_text
 
 _COPYING = Semaphore(2)  # More threads would only take the processor from the event loop.
 
@@ -79,6 +78,8 @@ def files_text(files: list[LocalFile], data: bytes, encoding: str | None = None)
 
 
 def file_text(name: str, data: bytes, encoding: str | None) -> str:
+    from tiercron.runs.inputs.documents import document_text
+
     try:
         if (text := document_text(data)) is None:
             text = text_in(data, encoding)
