@@ -48,18 +48,19 @@ def plugin(rounds=3):
 
 
 def idle(rounds=1):
-    """10,000 jobs, none due, for 60 s a round. Both daemons run at the same time."""
+    """10,000 jobs, none due, for 60 s a round. The daemons run at the same time."""
     seconds = 60 * rounds
     with simulator(0) as provider, ExitStack() as stack:
         homes = [Home(provider.url, program=program).jobs(10_000) for program in _programs()]
+        homes.append(Home(provider.url).jobs(10))
         daemons = [stack.enter_context(home.serve()) for home in homes]
         time.sleep(5)
         before = [daemon.cpu() for daemon in daemons]
         time.sleep(seconds)
-        ours, old = ((d.cpu() - at) / seconds for d, at in zip(daemons, before, strict=True))
+        ours, old, few = ((d.cpu() - at) / seconds for d, at in zip(daemons, before, strict=True))
         require(not any(home.count("runs") for home in homes), "a job was due")
-    row = f"of a core, over {seconds} s", f"{ours:.2%}", f"{old:.2%}", *lead(ours, old, 3, 10)
-    table("Idle, 10,000 jobs: CPU", _HEAD, [row])
+    row = "10,000 jobs", f"{ours:.2%}", f"{old:.2%}", *lead(ours, old, 3, 10)
+    table(f"Idle for {seconds} s: share of a core", _HEAD, [row, ("10 jobs", f"{few:.2%}")])
 
 
 def _programs():

@@ -1,6 +1,7 @@
 """The commands that people wait for, against Hermes Agent's and a long history."""
 
 import resource
+import sys
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,14 @@ from tests.benchmarks.simulator import simulator
 _RUNS, _JOBS = 1_000_000, 100
 _GOALS = "jobs", "status", "runs", "auth list"
 _UNUSED = "http://127.0.0.1/v1"
+_LIBRARIES = """
+import gc
+gc.disable()
+import click, pydantic, sqlalchemy, yaml
+pydantic.create_model("Job", name=(str, pydantic.Field()))
+sqlalchemy.create_engine("sqlite://").connect()
+gc.freeze()
+"""
 _OTHERS = "usage", "alerts", "runs --job job-7", "route --jobs"
 
 
@@ -44,6 +53,7 @@ def listings(rounds=9):
         for label, home in homes.items()
         for command in ("status", "jobs", "runs")
     }
+    sides["the libraries alone", "none"] = lambda: timed([sys.executable, "-c", _LIBRARIES])[0]
     sides["hermes"] = _hermes("cron", "list")
     found = medians(rounds, {name: partial(_with_cpu, side) for name, side in sides.items()})
     theirs = found.pop("hermes")
