@@ -9,6 +9,7 @@ from tests.support.hand import Hand
 from tests.support.night import DAY, HOUR, START, run_now, virtual
 from tiercron.core.errors import UsageError
 from tiercron.core.messages import Usage
+from tiercron.core.redaction import remember
 from tiercron.drill.simulator import Response
 from tiercron.runs.preview import dry_run
 from tiercron.store import retention, run_details, runs
@@ -522,3 +523,13 @@ async def test_an_item_that_makes_its_prompt_sensitive_is_set_aside(night, promp
         (listed,) = (await engine.runtime.store.read(run_details.read, first)).not_done
     assert not asked(night)
     assert listed.sensitive == (fourth == "skipped")
+
+
+@virtual
+async def test_an_item_whose_key_has_a_secret_with_a_quote_is_done_once(night):
+    remember(secret := 'open"' + "sesame-42")
+    triage(night, sensitive=False)
+    tickets(night, f"a {secret}", **{f"ta {secret}": "text"})
+    async with night.engine() as engine:
+        assert [(await run_now(engine)).status for _ in range(2)] == ["ok", "skipped"]
+    assert asked(night) == ["text"]

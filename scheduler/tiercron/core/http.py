@@ -1,4 +1,4 @@
-"""HTTP for models, inputs, logins and heartbeats: one set of rules for proxies, trust and size.
+"""HTTP for all but Apprise: one set of rules for proxies, trust and size.
 
 The transport is pyqwest. It follows no redirect, keeps no cookie, unpacks nothing and never sends
 a request twice. Its connections are shared by all threads and event loops of the process.

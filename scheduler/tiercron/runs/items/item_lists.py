@@ -62,7 +62,8 @@ class Selection:
         self._lines, self._left_lines = bytearray(), bytearray()
         self.keeps_left = False
         """The items that are left are stored too, since their source may drop them."""
-        self._secrets = [_encode(secret)[1:-1] for secret in known_secrets()]
+        self._secrets = known_secrets()
+        self._secrets_in_json = [_encode(secret)[1:-1] for secret in self._secrets]
         self.count = self.left = self.set_aside = self._added = 0
         self.relisted: list[str] = []
         self.redacted: list[tuple[int, str | None]] = []
@@ -131,7 +132,7 @@ class Selection:
         if item.fault or item.file:
             fields += [item.fault, item.file and str(item.file), item.image_hash]
         line = _encode(fields)
-        if any(secret in line for secret in self._secrets):
+        if any(secret in line for secret in self._secrets_in_json):
             self.redacted.append((self._added, describe_first(flatten(item.value))))
             line = _encode(map_texts(fields, redact))
         lines += line.encode(errors="surrogatepass")
