@@ -19,6 +19,22 @@ SELECT 'job-' || (n % 100), slot - n, slot - n, 1, status, manual, serial, rerun
        deadline, 0, started_at, finished_at, tier, model, degraded, n || '{output}'
 FROM numbers, (SELECT * FROM runs WHERE status = 'ok' ORDER BY id LIMIT 1) AS one
 """
+_ROWS_OF_0003 = (
+    "INSERT INTO job_versions VALUES ('f00d', 'prompt: Go on')",
+    "INSERT INTO last_commits VALUES ('a writer', 7, 1)",
+    "INSERT INTO missing_sources VALUES ('diary', 'feed', 2, 1)",
+    """INSERT INTO items (job, input, key, status, tries, run_id, at, recipe, reason) VALUES
+       ('diary', 'feed', 'one', 'done', 0, 1, 1, NULL, NULL),
+       ('diary', 'feed', 'two', 'failed', 3, 1, 1, 'beef', 'refused')""",
+    """UPDATE runs SET status = 'partial', job_version = 'f00d', items_ok = 1, items_failed = 1,
+       items_blocked = 0, items_left = 4, interruptions_at_item = 0
+       WHERE id = (SELECT max(id) FROM runs WHERE job = 'diary')""",
+    """INSERT INTO outbox (run_id, job, target, path, label, sensitive, created_at, next_at, tries,
+                          title, body, sent_at, error, append, request) VALUES
+       (1, 'diary', '', 'out/rows.csv', '', false, 1, 1, 0, '', 'a,b', NULL, NULL, 'csv', NULL),
+       (1, 'diary', 'https://example.test', NULL, '', false, 1, 1, 5, 'two', '{}', 2, 'HTTP 500',
+        NULL, '{"method": "POST"}')""",
+)
 
 
 def restore(place, more_runs=0):
@@ -49,6 +65,18 @@ def _restore(conn, more_runs):
     if more_runs:
         output = " " + "The night passed quietly. " * 10
         conn.execute(text(_MORE_RUNS.format(count=more_runs, output=output)))
+
+
+def bring_to_0003(place):
+    """Upgrade a restored database that far, and fill what formats 0002 and 0003 added."""
+
+    def upgrade(conn):
+        migrations.upgrade(conn, Progress(), "0003")
+        for statement in _ROWS_OF_0003:
+            conn.execute(text(statement))
+
+    with Database(place, upgrade=False) as database:
+        database.write(upgrade)
 
 
 def _tables(conn):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.upgrade.old_database import contents, schema
+from tests.upgrade.old_database import bring_to_0003, contents, schema
 from tiercron.store import blobs
 from tiercron.store.database import Database
 
@@ -17,6 +17,14 @@ def test_a_rehearsal_finds_the_added_keys_and_upgrades_nothing(folder, place, ur
     done = folder.cli(*command.split())
     said = done.stdout + done.stderr
     assert "left out" not in said and "no key" not in said
+    assert contents(place) == before
+
+
+@pytest.mark.parametrize("url", [None])
+def test_the_forecast_leaves_format_0003_as_it_is(folder, place):
+    bring_to_0003(place)
+    before = contents(place)
+    assert "diary" in folder.cli("route", "--jobs").stdout
     assert contents(place) == before
 
 

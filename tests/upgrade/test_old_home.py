@@ -10,12 +10,13 @@ import pytest
 from tests.support.homes import KEYS
 from tests.support.night import DAY, HOUR, in_virtual_time, run_now
 from tests.upgrade import home
-from tests.upgrade.old_database import contents, execute, restore, schema
+from tests.upgrade.old_database import bring_to_0003, contents, execute, restore, schema
+from tiercron.core.outcomes import Status
 from tiercron.daemon.queue import SqliteQueue
 from tiercron.drill.simulator import Response
 from tiercron.runs import programs
 from tiercron.runs.inputs import fetch, sources
-from tiercron.store import marks
+from tiercron.store import items, marks, outbox, pauses, run_search, standing
 from tiercron.store.database import Database
 
 
@@ -37,6 +38,32 @@ def test_every_old_value_is_kept(place, capsys):
         assert [{column: row[column] for column in old[name][0]} for row in new[name]] == old[name]
     statuses = {"ok", "failed", "blocked", "skipped", "missed", "waiting", "running"}
     assert {run["status"] for run in new["runs"]} == statuses
+
+
+def test_a_home_of_format_0003_opens_whole(place):
+    bring_to_0003(place)
+    old, new = contents(place), upgraded(place)
+    assert old.pop("alembic_version") == [{"version_num": "0003"}]
+    for name, rows in old.items():
+        assert rows, f"{name} has no rows, which proves nothing"
+        assert [{column: row[column] for column in rows[0]} for row in new[name]] == rows
+    assert {row["mode"] for row in (*new["attempts"], *new["reservations"])} == {"live"}
+    assert not any(message["question"] for message in new["outbox"])
+
+    with Database(place) as database:
+        read, now = database.read, home.CRASH + HOUR
+        assert read(items.remembered, "diary", "feed", "beef").done == {"one"}
+        assert read(standing.set_aside) == {"diary": 1}
+        assert "out/rows.csv" in [message.path for message in read(outbox.unsent)]
+        assert "resting" in read(pauses.read, now) and "diary" not in read(pauses.read, now)
+        # These go by the indexes that the upgrade made.
+        for status in Status:
+            found = read(run_search.find, 100, None, [status])
+            assert {r.id for r in found} == {r["id"] for r in old["runs"] if r["status"] == status}
+        tallies, plainly_ok = read(standing.tallies, 0, now)
+        ended = [run for run in old["runs"] if run["finished_at"]]
+        assert plainly_ok == sum(run["status"] == "ok" and not run["degraded"] for run in ended)
+        assert plainly_ok + sum(tally.runs for tally in tallies) == len(ended) < len(old["runs"])
 
 
 def test_old_runs_get_their_trigger_and_key(place):

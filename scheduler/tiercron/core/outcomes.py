@@ -115,6 +115,8 @@ LOST = (Status.FAILED, Status.BLOCKED, Status.MISSED)
 """A slot that should have given a result, and did not."""
 
 
+UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
+
 WITH_OUTPUT = (Status.OK, Status.PARTIAL)
 """A run that has delivered, and whose output other runs may read."""
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import ColumnElement, Connection, select, text
+from sqlalchemy import ColumnElement, Connection, select
 
-from tiercron.core.outcomes import Status
-from tiercron.store.runs import OPEN, SUMMARY
+from tiercron.core.outcomes import UNFINISHED, Status
+from tiercron.store.runs import NOTABLE, OPEN, SUMMARY
 from tiercron.store.sql import chunks, rows
-from tiercron.store.tables import ENDED_NOT_OK, Run, jobs, runs
-
-_UNFINISHED = Status.QUEUED, Status.RUNNING, Status.WAITING
+from tiercron.store.tables import Run, jobs, runs
 
 
 def find(
@@ -44,12 +42,12 @@ def find(
 def _by_status(statuses: Collection[Status]) -> Iterator[ColumnElement[bool]]:
     """A query for each status reads its index in order, and stops at the limit."""
     for status in set(statuses):
-        if status in _UNFINISHED:
+        if status in UNFINISHED:
             yield runs.c.id.in_(select(runs.c.id).where(OPEN, runs.c.status == status))
         elif status == Status.OK:
             yield runs.c.status == status
         else:
-            yield (runs.c.status == status) & text(ENDED_NOT_OK)
+            yield (runs.c.status == status) & NOTABLE
 
 
 def _reaches_across(since: float) -> ColumnElement[bool]:

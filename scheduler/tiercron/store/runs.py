@@ -7,12 +7,14 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    FromClause,
     Select,
     bindparam,
     case,
     exists,
     func,
     literal,
+    literal_column,
     select,
     update,
 )
@@ -29,6 +31,9 @@ UNOWNED = OPEN & runs.c.owner.is_(None)
 RELEASED = UNOWNED & runs.c.wake_at.is_(None)
 SUMMARY = [column for column in runs.c if column.name != "output"]
 REAL = ~runs.c.trial
+# SQLite uses a partial index only for a query that repeats its condition word for word.
+NOTABLE = ~OPEN & literal_column("(runs.status != 'ok' OR runs.degraded)")
+"""Ended, and not plainly ok. The index `runs_notable` serves a query that also names a status."""
 
 SOME_ITEMS = "some of its items are sensitive"
 
@@ -59,6 +64,11 @@ class RunResult:
     items_blocked: int | None = None
     items_left: int | None = None
     waits_for: str | None = None
+
+
+def has_status(status: Status, table: FromClause = runs) -> ColumnElement[bool]:
+    """Written out, and not as a parameter, so that SQLite can use the index `runs_not_ok`."""
+    return table.c.status == literal_column(f"'{status}'")
 
 
 def new_run(job: Job, slot: float, **values: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from sqlalchemy import (
     case,
     exists,
     func,
+    literal,
     literal_column,
     null,
     or_,
@@ -22,17 +23,18 @@ from sqlalchemy import (
     union_all,
 )
 
-from tiercron.core.outcomes import LOST, WITH_OUTPUT, Status
+from tiercron.core.outcomes import LOST, UNFINISHED, Status
 from tiercron.store.items import MOST_TRIES
 from tiercron.store.outbox import OVERTAKEN, UNSENT, WRITTEN_LATER
 from tiercron.store.outputs import ASLEEP, EMPTY, NO_ITEMS, UNCHANGED
-from tiercron.store.runs import OPEN, REAL
+from tiercron.store.runs import NOTABLE, OPEN, REAL, has_status
 from tiercron.store.slots import SUPERSEDED
 from tiercron.store.sql import chunks, rows
 from tiercron.store.tables import JobState, Run, items, jobs, outbox, runs
 
-# SQLite uses a partial index only for a query that repeats its condition word for word.
-NOTABLE: ColumnElement[bool] = literal_column("(runs.status != 'ok' OR runs.degraded)")
+_ENDINGS = [literal(status.value) for status in Status if status not in UNFINISHED]
+ANY_NOTABLE = NOTABLE & runs.c.status.in_(_ENDINGS)
+"""The list of statuses lets the index `runs_notable` serve a range of slots."""
 IN_AN_OUTAGE = case(
     ((runs.c.status == Status.SKIPPED) & runs.c.reason.startswith(SUPERSEDED), 1), else_=0
 ).label("outage")
@@ -43,21 +45,16 @@ _BRIEF = runs.c["id", "job", "status", "slot", "last_slot", "slots", "reason", "
 _own, _later, _last_ok = runs.alias(), runs.alias(), runs.alias()
 
 
-def _has(table: FromClause, status: Status) -> ColumnElement[bool]:
-    """Written out, and not as a parameter, for the partial index `runs_not_ok`."""
-    return table.c.status == literal_column(f"'{status}'")
-
-
 def _latest(status: Status) -> Select[int]:
-    its = _own.c.job == jobs.c.name, _has(_own, status), _own.c.last_slot <= _NOW, ~_own.c.trial
-    newest = select(_own.c.id).where(*its).order_by(_own.c.last_slot.desc()).limit(1)
+    its = _own.c.job == jobs.c.name, has_status(status, _own), _own.c.last_slot <= _NOW
+    newest = select(_own.c.id).where(*its, ~_own.c.trial).order_by(_own.c.last_slot.desc()).limit(1)
     return select(newest.scalar_subquery()).select_from(jobs)
 
 
 def _makes_good(later: FromClause) -> ColumnElement[bool]:
     """As for incidents, only a skip that leaves the last good output standing ends a failure."""
     status, reason = later.c.status, later.c.reason
-    never_ran = _has(runs, Status.MISSED) | _has(runs, Status.SKIPPED)
+    never_ran = has_status(Status.MISSED) | has_status(Status.SKIPPED)
     no_work = (reason == EMPTY) | reason.like(f"input % {ASLEEP}") | reason.like(f"{NO_ITEMS};%")
     works = or_(
         status == Status.OK,
@@ -111,14 +108,18 @@ class Tally(NamedTuple):
     last_id: int
 
 
-_ENDED = (*LOST, *WITH_OUTPUT, Status.SKIPPED)
 _WITHIN = runs.c.slot > _SINCE, runs.c.slot <= _NOW, REAL
 _ALIKE = runs.c.job, runs.c.status, runs.c.degraded, IN_AN_OUTAGE
 _SUMS = func.count(), func.sum(runs.c.slots).cast(BigInteger), func.max(runs.c.id)
+# `+ 0` keeps the planner off the index of every slot.
+_OPEN_WITHIN = OPEN, runs.c.slot + 0 > _SINCE, runs.c.slot + 0 <= _NOW, REAL
+_COUNT_OPEN = select(func.count()).where(*_OPEN_WITHIN).correlate(None).scalar_subquery()
 # One statement, so that the total and its parts are of the same moment.
 _TALLIES: CompoundSelect[*tuple[Any, ...]] = union_all(
-    select(*_ALIKE, *_SUMS).where(NOTABLE, *_WITHIN).group_by(*_ALIKE),
-    select(null(), null(), null(), null(), func.count(), null(), null()).where(*_WITHIN),
+    select(*_ALIKE, *_SUMS).where(ANY_NOTABLE, *_WITHIN).group_by(*_ALIKE),
+    select(null(), null(), null(), null(), func.count() - _COUNT_OPEN, null(), null()).where(
+        *_WITHIN
+    ),
 )
 
 
@@ -126,11 +127,11 @@ def tallies(conn: Connection, since: float, now: float) -> tuple[list[Tally], in
     """Those of the runs that have ended, and the number of runs that were plainly ok."""
     found = [Tally._make(row) for row in conn.execute(_TALLIES, {"since": since, "now": now})]
     plainly_ok = sum(-tally.runs if tally.status else tally.runs for tally in found)
-    return [tally for tally in found if tally.status in _ENDED], plainly_ok
+    return [tally for tally in found if tally.status], plainly_ok
 
 
 def _gaps(status: Status) -> Select[int]:
-    its = _own.c.job == jobs.c.name, _has(_own, status), _own.c.last_slot > _SINCE
+    its = _own.c.job == jobs.c.name, has_status(status, _own), _own.c.last_slot > _SINCE
     first = select(_own.c.id).where(*its, _own.c.slot <= _SINCE).limit(1)
     return select(first.scalar_subquery()).select_from(jobs)
 

@@ -6,6 +6,7 @@ from sqlalchemy import BigInteger, Dialect, Double, Index, Integer, Text, TypeDe
 
 from tiercron.store.declaring import Base, column
 
+_NOTABLE = "finished_at IS NOT NULL AND (status != 'ok' OR degraded)"
 _NOT_OK = " OR ".join(
     f"status = '{status}'" for status in ("failed", "blocked", "missed", "partial", "skipped")
 )
@@ -86,9 +87,6 @@ class HomePause(Base):
     paused_until: float | None = _real()
 
 
-ENDED_NOT_OK = "status != 'ok' AND finished_at IS NOT NULL"
-
-
 class Run(Base):
     """One run of a job, and its outcome.
 
@@ -101,12 +99,11 @@ class Run(Base):
         Index("runs_once", "job", "trigger", "key", unique=True),
         Index("runs_job_slot", "job", "slot", "trial"),
         Index("runs_slot", "slot", "trial"),
-        _partial("runs_status", ENDED_NOT_OK, "status", "slot", "job"),
         _partial("runs_with_steps", "has_steps", "job", "id"),
         _partial("runs_open", "finished_at IS NULL", "owner", "wake_at", "slot"),
         _partial("runs_open_job", "finished_at IS NULL", "job", "finished_at", "slot"),
         _partial("runs_not_ok", _NOT_OK, "job", "status", "last_slot", "slot"),
-        _partial("runs_notable", "status != 'ok' OR degraded", "slot"),
+        _partial("runs_notable", _NOTABLE, "status", "slot", "job"),
         {"sqlite_autoincrement": True},
     )
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from sqlalchemy import Connection
 
-from tiercron.core.outcomes import Outcome, Status
+from tiercron.core.outcomes import UNFINISHED, Outcome, Status
 from tiercron.daemon.service import Daemon
 from tiercron.failover.overview import EVERY_KEY, overview
 from tiercron.health.verdict import State
@@ -20,7 +20,6 @@ from tiercron.store.dashboard import metrics
 from tiercron.store.dashboard.metrics import Place
 from tiercron.web.state import health_of
 
-_UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 _COUNTERS = {
     "runs": ("Slots that ended.", ("status",)),
     "degraded_runs": ("Runs that a fallback answered.", ()),
@@ -52,7 +51,7 @@ class Metrics:
         self._place: Place | None = None
         self._counts: dict[str, dict[tuple[str, ...], float]] = {name: {} for name in _COUNTERS}
         # `increase()` misses the first step of a series that did not begin at 0.
-        self._counts["runs"] = {(status,): 0 for status in Status if status not in _UNFINISHED}
+        self._counts["runs"] = {(status,): 0 for status in Status if status not in UNFINISHED}
         self._counts["degraded_runs"] = {(): 0}
 
     def begin(self) -> None:
@@ -101,7 +100,7 @@ class Metrics:
         yield _gauge("incidents_open", "Incidents that have not begun to recover.", unresolved)
         oldest = outbox.oldest_alert(conn) or now
         yield _gauge("unsent_alert_age_seconds", "Age of the oldest unsent alert.", now - oldest)
-        values = {(status,): statuses[status] for status in _UNFINISHED}
+        values = {(status,): statuses[status] for status in UNFINISHED}
         yield _family(GaugeMetricFamily, "runs_unfinished", "Runs under way.", ("status",), values)
 
         pool = [

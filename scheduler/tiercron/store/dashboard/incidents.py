@@ -5,8 +5,7 @@ from functools import lru_cache
 
 from sqlalchemy import Connection, Double, Select, bindparam, select
 
-from tiercron.store.runs import OPEN, REAL
-from tiercron.store.standing import NOTABLE
+from tiercron.store.runs import NOTABLE, OPEN, REAL
 from tiercron.store.tables import Incident, runs
 
 _LOOK_BACK = 7 * 86400
@@ -19,8 +18,8 @@ def _latest(count: int) -> Select[*tuple[int, ...]]:
     def one(n: int) -> Select[int]:
         began, ended = (bindparam(f"{name}{n}", type_=Double) for name in ("began", "ended"))
         its = runs.c.job == bindparam(f"job{n}"), runs.c.slot.between(began - _LOOK_BACK, ended)
-        meanwhile = OPEN | (runs.c.finished_at >= began - _SETTLING)
-        query = select(runs.c.id).where(*its, REAL, NOTABLE, meanwhile)
+        meanwhile = OPEN | (NOTABLE & (runs.c.finished_at >= began - _SETTLING))
+        query = select(runs.c.id).where(*its, REAL, meanwhile)
         return query.order_by(runs.c.slot.desc()).limit(1)
 
     return select(*(one(n).scalar_subquery() for n in range(count)))

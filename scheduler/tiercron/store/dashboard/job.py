@@ -10,24 +10,18 @@ from sqlalchemy import (
     case,
     exists,
     func,
-    literal_column,
     select,
     true,
 )
 
 from tiercron.core.outcomes import WITH_OUTPUT, Status
-from tiercron.store.runs import OPEN, REAL, SUMMARY
+from tiercron.store.runs import OPEN, REAL, SUMMARY, has_status
 from tiercron.store.sql import rows
 from tiercron.store.tables import Run, runs
 
 _ITS = runs.c.job == bindparam("name")
 _NEWEST_FIRST = runs.c.slot.desc(), runs.c.id.desc()
 _BAD = Status.FAILED, Status.BLOCKED, Status.PARTIAL
-
-
-def _is(status: Status) -> ColumnElement[bool]:
-    """SQLite uses the partial index only if the status is written out."""
-    return runs.c.status == literal_column(f"'{status}'")
 
 
 def _before(only: ColumnElement[bool], place: ColumnElement[float]) -> Select[*tuple[Any, ...]]:
@@ -40,8 +34,8 @@ def _before(only: ColumnElement[bool], place: ColumnElement[float]) -> Select[*t
     )
 
 
-_NOT_OK = {status.value: _is(status) for status in (*_BAD, Status.MISSED, Status.SKIPPED)}
-FILTERS = {"ok": _is(Status.OK), **_NOT_OK, "unfinished": OPEN}
+_NOT_OK = {status.value: has_status(status) for status in (*_BAD, Status.MISSED, Status.SKIPPED)}
+FILTERS = {"ok": has_status(Status.OK), **_NOT_OK, "unfinished": OPEN}
 # Each list is in the order of its index.
 _LISTS = {
     name: _before(only, runs.c.last_slot if name in _NOT_OK else runs.c.slot)
@@ -66,7 +60,10 @@ def filters_with_runs(conn: Connection, job: str) -> list[str]:
 
 
 _NEWEST_OF_EACH = (
-    select(runs.c.id).where(_ITS, REAL, _is(status)).order_by(runs.c.last_slot.desc()).limit(1)
+    select(runs.c.id)
+    .where(_ITS, REAL, has_status(status))
+    .order_by(runs.c.last_slot.desc())
+    .limit(1)
     for status in _BAD
 )
 _LAST_FAILED = (

@@ -23,7 +23,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from tiercron.core.outcomes import Status
 from tiercron.store.runs import OPEN, REAL
-from tiercron.store.standing import GAPS, IN_AN_OUTAGE, NOTABLE
+from tiercron.store.standing import ANY_NOTABLE, GAPS, IN_AN_OUTAGE
 from tiercron.store.tables import jobs, runs
 
 HOUR = 3600
@@ -71,8 +71,9 @@ def _groups(hour: ColumnElement[int], *where: ColumnElement[bool]) -> Select[*tu
 _PLAIN_SKIP = (runs.c.status == Status.SKIPPED) & (runs.c.slots == 1) & (IN_AN_OUTAGE == 0)
 _OK = runs.c.status == Status.OK
 _GROUPS = union_all(
-    _groups(_HOUR, NOTABLE, ~_PLAIN_SKIP, runs.c.slot >= _SINCE),
+    _groups(_HOUR, ANY_NOTABLE, ~_PLAIN_SKIP, runs.c.slot >= _SINCE),
     # `+ 0` keeps the planner off the index of every slot.
+    _groups(_HOUR, OPEN, runs.c.slot + 0 >= _SINCE),
     _groups(_EARLIER, OPEN, runs.c.slot + 0 < _SINCE),
     _groups(_EARLIER, runs.c.id.in_(GAPS), runs.c.slot + 0 < _SINCE),
 )

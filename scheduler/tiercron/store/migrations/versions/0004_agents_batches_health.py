@@ -1,4 +1,7 @@
-"""Runs can wait for a person or a batch, and tool calls for a decision."""
+"""Agents, batches, `compare`, timed pauses, a job's own alert targets, and the home's health.
+
+It adds tables, columns and indexes, and replaces one index. No stored value changes.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -7,30 +10,18 @@ revision = "0004"
 down_revision = "0003"
 
 
-def _partial_index(name: str, table: str, where: str, *columns: str) -> None:
-    condition = sa.text(where)
-    op.create_index(name, table, columns, sqlite_where=condition, postgresql_where=condition)
-
-
 def upgrade() -> None:
-    statuses = "failed", "blocked", "missed", "partial", "skipped"
-    not_ok = " OR ".join(f"status = '{s}'" for s in statuses)
-    _partial_index("runs_not_ok", "runs", not_ok, "job", "status", "last_slot", "slot")
-    _partial_index("items_not_done", "items", "status != 'done'", "job", "tries")
-    _partial_index("outbox_errors", "outbox", "error IS NOT NULL", "job", "sent_at")
-    op.add_column("attempts", sa.Column("assumed_usd", sa.Double()))
-    op.add_column("jobs", sa.Column("follows", sa.String()))
-    op.create_index("jobs_follows", "jobs", ["follows"])
+    _add_agents()
+    _add_batches()
+    _add_evidence()
+    _add_pauses_and_job_settings()
+    _index_for_health()
+
+
+def _add_agents() -> None:
     op.add_column("runs", sa.Column("waits_for", sa.String()))
     op.add_column(
         "outbox", sa.Column("question", sa.Boolean(), nullable=False, server_default=sa.false())
-    )
-    op.create_table(
-        "server_logins",
-        sa.Column("server", sa.String(), primary_key=True),
-        sa.Column("key", sa.String(), primary_key=True),
-        sa.Column("value", sa.String(), nullable=False),
-        sa.Column("expires_at", sa.Double()),
     )
     op.create_table(
         "confirmations",
@@ -45,39 +36,16 @@ def upgrade() -> None:
         sa.Column("approved", sa.Boolean()),
     )
     op.create_table(
-        "evidence",
-        sa.Column("job", sa.String(), primary_key=True),
-        sa.Column("model", sa.Text(), primary_key=True),
-        sa.Column("at", sa.Double(), nullable=False),
-        sa.Column("basis", sa.String(), nullable=False),
-        sa.Column("question", sa.String(), nullable=False),
-        sa.Column("verdict", sa.String(), nullable=False),
-        sa.Column("cases", sa.Integer(), nullable=False),
-        sa.Column("agreed", sa.Integer(), nullable=False),
-        sa.Column("lower_bound", sa.Double(), nullable=False),
-        sa.Column("target", sa.Double(), nullable=False),
-        sa.Column("fields", sa.Text(), nullable=False),
-        sa.Column("tokens", sa.String(), nullable=False),
+        "server_logins",
+        sa.Column("server", sa.String(), primary_key=True),
+        sa.Column("key", sa.String(), primary_key=True),
+        sa.Column("value", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.Double()),
     )
-    _add_batches()
-    _add_controls()
-
-
-def _add_controls() -> None:
-    op.add_column("jobs", sa.Column("paused_until", sa.Double()))
-    op.add_column("jobs", sa.Column("alerts_to", sa.String()))
-    op.add_column("incidents", sa.Column("told_to", sa.String()))
-    op.create_table(
-        "home_pause",
-        sa.Column("paused", sa.Boolean(), primary_key=True),
-        sa.Column("paused_until", sa.Double()),
-    )
-    not_ok = sa.text("status != 'ok' AND finished_at IS NOT NULL")
-    columns = "status", "slot", "job"
-    op.create_index("runs_status", "runs", columns, sqlite_where=not_ok, postgresql_where=not_ok)
 
 
 def _add_batches() -> None:
+    op.add_column("attempts", sa.Column("assumed_usd", sa.Double()))
     for table in "attempts", "reservations":
         op.add_column(table, sa.Column("mode", sa.String(), nullable=False, server_default="live"))
     op.add_column("spend", sa.Column("saved_usd", sa.Double(), nullable=False, server_default="0"))
@@ -112,10 +80,7 @@ def _add_batches() -> None:
     )
     op.create_index("batches_run", "batches", ["run_id"])
     op.create_index("batches_job", "batches", ["job", "run_id"])
-    is_open = sa.text("next_at IS NOT NULL")
-    op.create_index(
-        "batches_open", "batches", ["next_at"], sqlite_where=is_open, postgresql_where=is_open
-    )
+    _partial_index("batches_open", "batches", "next_at IS NOT NULL", "next_at")
     op.create_table(
         "batch_lines",
         sa.Column("run_id", sa.BigInteger(), primary_key=True),
@@ -128,3 +93,51 @@ def _add_batches() -> None:
         sa.Column("result", sa.String()),
     )
     op.create_index("batch_lines_tag", "batch_lines", ["tag"])
+
+
+def _add_evidence() -> None:
+    op.create_table(
+        "evidence",
+        sa.Column("job", sa.String(), primary_key=True),
+        sa.Column("model", sa.Text(), primary_key=True),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("basis", sa.String(), nullable=False),
+        sa.Column("question", sa.String(), nullable=False),
+        sa.Column("verdict", sa.String(), nullable=False),
+        sa.Column("cases", sa.Integer(), nullable=False),
+        sa.Column("agreed", sa.Integer(), nullable=False),
+        sa.Column("lower_bound", sa.Double(), nullable=False),
+        sa.Column("target", sa.Double(), nullable=False),
+        sa.Column("fields", sa.Text(), nullable=False),
+        sa.Column("tokens", sa.String(), nullable=False),
+    )
+
+
+def _add_pauses_and_job_settings() -> None:
+    op.add_column("jobs", sa.Column("paused_until", sa.Double()))
+    op.create_table(
+        "home_pause",
+        sa.Column("paused", sa.Boolean(), primary_key=True),
+        sa.Column("paused_until", sa.Double()),
+    )
+    op.add_column("jobs", sa.Column("follows", sa.String()))
+    op.create_index("jobs_follows", "jobs", ["follows"])
+    op.add_column("jobs", sa.Column("alerts_to", sa.String()))
+    op.add_column("incidents", sa.Column("told_to", sa.String()))
+
+
+def _index_for_health() -> None:
+    # Unlike the index that it replaces, this one never holds a run that ends plainly ok.
+    op.drop_index("runs_notable")
+    notable = "finished_at IS NOT NULL AND (status != 'ok' OR degraded)"
+    _partial_index("runs_notable", "runs", notable, "status", "slot", "job")
+    statuses = "failed", "blocked", "missed", "partial", "skipped"
+    not_ok = " OR ".join(f"status = '{status}'" for status in statuses)
+    _partial_index("runs_not_ok", "runs", not_ok, "job", "status", "last_slot", "slot")
+    _partial_index("items_not_done", "items", "status != 'done'", "job", "tries")
+    _partial_index("outbox_errors", "outbox", "error IS NOT NULL", "job", "sent_at")
+
+
+def _partial_index(name: str, table: str, where: str, *columns: str) -> None:
+    condition = sa.text(where)
+    op.create_index(name, table, columns, sqlite_where=condition, postgresql_where=condition)
