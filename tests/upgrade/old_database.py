@@ -103,7 +103,12 @@ def contents(place):
 
 
 _SCHEMA = {
-    "sqlite": "SELECT name || ': ' || coalesce(sql, '') FROM sqlite_master",
+    # A new SQLite database is made from the tables, so its columns may be in another order.
+    "sqlite": """
+        SELECT printf('%s.%s %s %d %s %d', t.name, c.name, c.type, "notnull", dflt_value, pk)
+        FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'
+        UNION ALL SELECT name || ' counts up' FROM sqlite_master WHERE sql LIKE '%AUTOINCREMENT%'
+        UNION ALL SELECT coalesce(sql, name) FROM sqlite_master WHERE type != 'table'""",
     "postgresql": """
         SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)
         FROM information_schema.columns WHERE table_schema = 'public'

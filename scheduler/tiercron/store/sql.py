@@ -6,8 +6,7 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Result, Table, TextClause, text
 
-from tiercron.store.declaring import Base
-from tiercron.store.tables import revisions
+from tiercron.store.tables import Base, revisions
 
 T = TypeVar("T")
 B = TypeVar("B", bound=Base)

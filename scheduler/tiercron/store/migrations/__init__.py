@@ -29,7 +29,9 @@ def version(conn: Connection, name: str) -> str | None:
 def create_latest(conn: Connection) -> None:
     """Make a new SQLite database without Alembic, whose 14 MB a daemon would keep for good."""
     metadata.create_all(conn, checkfirst=False)
-    conn.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
+    conn.exec_driver_sql(
+        "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
+    )
     conn.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (LATEST,))
 
 

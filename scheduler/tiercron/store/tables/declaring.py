@@ -3,7 +3,23 @@
 from types import NoneType, SimpleNamespace
 from typing import Any, ClassVar, dataclass_transform, get_args
 
-from sqlalchemy import Boolean, Column, Index, Integer, LargeBinary, MetaData, String, Table
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    TypeDecorator,
+    false,
+    text,
+)
 
 _TYPES = {str: String, int: Integer, bool: Boolean, bytes: LargeBinary}
 
@@ -11,6 +27,49 @@ _TYPES = {str: String, int: Integer, bool: Boolean, bytes: LargeBinary}
 def column(type_: object = None, **options: object) -> Any:
     """What an annotation cannot say: another SQL type, and the options of `Column`."""
     return type_, options
+
+
+class Prose(TypeDecorator[str]):
+    """Text from outside. PostgreSQL refuses NUL, and both databases refuse lone surrogates."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def auto_id() -> Any:
+    return column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def real() -> Any:
+    return column(Double)
+
+
+def big() -> Any:
+    return column(BigInteger)
+
+
+def prose() -> Any:
+    return column(Prose)
+
+
+def default_zero() -> Any:
+    return column(server_default=text("0"))
+
+
+def default_live() -> Any:
+    return column(server_default="live")
+
+
+def default_false() -> Any:
+    return column(server_default=false())
+
+
+def partial_index(name: str, where: str, *columns: str) -> Index:
+    """Migrations make it on both databases. Naming PostgreSQL here would import its dialect."""
+    return Index(name, *columns, sqlite_where=text(where))
 
 
 @dataclass_transform(kw_only_default=True)
