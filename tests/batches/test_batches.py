@@ -1,6 +1,7 @@
 """A run that waits for a batch, under the real daemon in virtual time."""
 
 import json
+import re
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -369,6 +370,36 @@ async def test_a_key_is_lost_while_its_batch_is_out(night, how, same_account):
     await one_night(night, 75.5)
     assert booked(night, "assumed_usd") == pytest.approx(batch["held_usd"])
     assert night.rows("SELECT state, held_usd FROM batches") == [{"state": "closed", "held_usd": 0}]
+
+
+@virtual
+async def test_a_key_revoked_under_a_batch_is_told_while_a_new_one_can_still_save_it(night):
+    with_discounts(night)
+    night.settings(providers={"a": {"key_env": ["A1"]}})
+    nightly(night, items=2)
+    night.sim.batches.script = BatchScript(takes=HOUR)
+    night.sim.accounts |= {KEYS["A1"]: "ours", KEYS["A2"]: "ours"}
+    await one_night(night, 1.2)
+    night.sim.revoked.add(KEYS["A1"])
+    await one_night(night, 1.4)
+    assert len(night.titles) == 1 and "A1" in night.titles[0]
+    await one_night(night, 3.5)
+    assert len(night.titles) == 1
+    night.settings(providers={"a": {"key_env": ["A2"]}})
+    assert outputs(await one_night(night, 3.9)) == answers(2) and modes(night) == {"batch": 2}
+
+
+@virtual
+async def test_a_run_that_misses_its_time_says_so(night):
+    with_discounts(night)
+    nightly(night)
+    night.sim.batches.script = BatchScript(takes=HOUR)
+    await one_night(night, 1.2)
+    await night.until(5.5 * HOUR)
+    run = await one_night(night, 5.7)
+    assert run["status"] == "ok" and re.fullmatch(
+        r"it was ready 3\dm\w* after `ready_by`", run["reason"]
+    )
 
 
 @virtual

@@ -17,8 +17,9 @@ async def test_flex_is_priced_by_the_tier_that_the_reply_names(night, tier, mode
     with_discounts(night, batch=0, flex=0.5)
     nightly(night)
     night.sim.flex_tier = tier
-    await one_night(night, 1.2)
+    run = await one_night(night, 1.2)
     assert attempts(night) == [(mode, "ok")]
+    assert ("a/m did not answer by the flex tier" in (run["reason"] or "")) == (mode == "live")
     assert booked(night) == pytest.approx(night.sim.bill())
     assert booked(night, "saved_usd") == pytest.approx(night.sim.bill(mode="flex"))
 

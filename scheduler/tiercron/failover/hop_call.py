@@ -210,9 +210,11 @@ class HopCall:
         return ending if isinstance(ending, HopFailure) else None
 
     def _leaves_flex(self, received: Reply | Failure) -> bool:
+        assert self._discounts
+        if isinstance(received, Reply):
+            self._discounts.flex_answered(self._hop, received)
         if isinstance(received, Reply) or not policy.needs_live_call(received):
             return False
-        assert self._discounts
         self._discounts.flex_failed(self._hop, received)
         self._discounts = None
         return True

@@ -1,5 +1,7 @@
 """Give a run with `ready_by` its timetable, and with that its discounts."""
 
+from dataclasses import replace
+
 from tiercron.core.outcomes import Trigger
 from tiercron.failover.batches.discounts import RunDiscounts
 from tiercron.failover.batches.times import Times
@@ -19,12 +21,13 @@ async def use_discounts(run: JobRun) -> None:
     times = _NO_TIME
     if job.ready_by and not row.manual:
         ending = time_to_deliver(row.deadline - row.slot)
-        ready_at = min(row.slot + job.ready_by.window(row.slot), row.deadline - ending)
+        promised_at = row.slot + job.ready_by.window(row.slot)
+        ready_at = min(promised_at, row.deadline - ending)
         calls, pace = len(run.items.lists[job.for_each]) if job.for_each else 1, None
         if calls > 1:
             fewest = min(calls // 4 + 1, _CALLS_TO_SHOW_A_LIMIT)
             pace = await runtime.store.read(batches.live_pace, job.name, row.id, fewest)
-        times = Times.of(row.slot, ready_at, calls, pace)
+        times = replace(Times.of(row.slot, ready_at, calls, pace), promised_at=promised_at)
     may_batch = times is not _NO_TIME and not (job.is_agent or run.has_acted)
     run.caller.discounts = RunDiscounts(runtime, row, times, may_batch=may_batch)
     await run.caller.discounts.load()

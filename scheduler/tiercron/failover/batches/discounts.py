@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple
 from uuid import uuid4
 
-from tiercron.core.clock import wall
+from tiercron.core.clock import span, wall
 from tiercron.core.errors import Blocked, NotNow
 from tiercron.core.messages import Hop, Reply
 from tiercron.core.outcomes import Failure, Mode, Outcome, ParameterFix
@@ -234,6 +234,10 @@ class RunDiscounts:
         self._full_price |= self._no_batch
         return False
 
+    def flex_answered(self, hop: Hop, reply: Reply) -> None:
+        if (reply.service_tier or "").lower() != Mode.FLEX:
+            self._full_price[f"{hop} did not answer by the flex tier"] = None
+
     def flex_failed(self, hop: Hop, failure: Failure) -> None:
         # A lack of capacity passes, and costs nothing. Anything else would only happen again.
         if failure.billed or failure.outcome is not Outcome.NO_FLEX or failure.status == 400:
@@ -242,7 +246,7 @@ class RunDiscounts:
         self._full_price[f"a flex call to {hop} failed with {why}"] = None
 
     def notes(self) -> list[str]:
-        """For the run's reason: when and why it paid the full price."""
+        """For the run's reason: whether it was late, and why it paid the full price."""
         faults = (
             f"the batch at {batch.provider}/{batch.model} {batch.fault}"
             + (
@@ -254,7 +258,9 @@ class RunDiscounts:
             if batch.fault and batch.tag in self._let_down
         )
         full_price = (f"full price was paid: {why}" for why in self._full_price)
-        return [*list(dict.fromkeys(faults))[:3], *list(full_price)[:3]]
+        over = self._runtime.clock() - self.times.promised_at
+        late = [f"it was ready {span(over)} after `ready_by`"] if over >= 1 else []
+        return [*late, *list(dict.fromkeys(faults))[:3], *list(full_price)[:3]]
 
 
 def _id(call: Call, fixes: tuple[ParameterFix, ...]) -> str:

@@ -19,7 +19,7 @@ from tiercron.failover.batches.times import late_poll_interval, poll_interval
 from tiercron.failover.gateway import Gateway
 from tiercron.failover.hop_failures import describe
 from tiercron.failover.keys import Key
-from tiercron.failover.pools import KeySearch
+from tiercron.failover.pools import AcquiredKey, KeySearch
 from tiercron.providers import batches as api
 from tiercron.providers import pricing
 from tiercron.providers.batches import Batch, Batches, BatchState
@@ -134,10 +134,8 @@ class BatchProgress:
             failure = made
             if self.row.state == State.CREATING and api.in_doubt(failure):
                 return await self.change(fault=f"may not have been made: {describe(failure)}")
-            if failure.scope is Scope.KEY and (
-                event := await pools.report(search, acquired, failure)
-            ):
-                self._gateway.tracker.report(replace(event, jobs={row.job: "waiting"}))
+            if failure.scope is Scope.KEY:
+                await self._report(search, acquired, failure)
         fault = f"could not be sent: {describe(failure)}"
         await self.change(state=State.READY, fault=fault)
         if api.queue_full(failure):
@@ -262,6 +260,10 @@ class BatchProgress:
             or (key.borrowed and key.label == self.row.key)
         ]
         result = await self._call(call, own[0]) if own else _NO_KEY
+        if provider and own and isinstance(result, Failure) and result.outcome is Outcome.AUTH:
+            await self._report_invalid(
+                KeySearch(self._settings, provider, self._hop), own[0], result
+            )
         if only_own or not isinstance(result, Failure) or result.scope is not Scope.KEY:
             return result
         for key in (key for key in keys if key not in own):
@@ -269,6 +271,17 @@ class BatchProgress:
                 await self.change(key=key.label, fingerprint=key.fingerprint)
                 return other
         return result
+
+    async def _report_invalid(self, search: KeySearch, key: Key, failure: Failure) -> None:
+        """The owner hears of it now, while a new key can still fetch the answers in time."""
+        pools, search.keys = self._gateway.pools, (key,)
+        needed = self.row.awaited and failure.scope is Scope.KEY
+        if needed and (acquired := await pools.acquire(search)):  # None while it is cooling.
+            await self._report(search, acquired, failure)
+
+    async def _report(self, search: KeySearch, acquired: AcquiredKey, failure: Failure) -> None:
+        if event := await self._gateway.pools.report(search, acquired, failure):
+            self._gateway.tracker.report(replace(event, jobs={self.row.job: "waiting"}))
 
     async def _call(
         self, call: Callable[[Batches], Awaitable[T | Failure]], key: Key

@@ -1,6 +1,7 @@
 """How the time until `ready_by` is shared between a batch and the live calls after it. Pure."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Self
 
 _FLEX_TIMEOUT = 900
@@ -21,6 +22,8 @@ class Times:
     """Also when the last flex call is given up."""
     give_up_at: float
     """When the live calls begin, even if a cancel has not taken effect."""
+    promised_at: float = inf
+    """The job's `ready_by`."""
 
     @classmethod
     def of(cls, slot: float, ready_at: float, calls: int, pace: tuple[int, float] | None) -> Self:
