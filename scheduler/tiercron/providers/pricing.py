@@ -58,6 +58,8 @@ def cost(
     if provider and provider.preset == "anthropic":
         service_tier = None  # Its `priority` is capacity that was bought ahead, not a surcharge.
     extra = surcharges(params, service_tier) if params or service_tier else Surcharges()
+    if usage.cache_write_tokens:
+        extra = extra._replace(asks_for_cache=True)
     if mode is Mode.BATCH or extra.tier == FLEX:
         extra = _discounted(settings, hop, extra, Mode.BATCH if mode is Mode.BATCH else Mode.FLEX)
     if mode is Mode.BATCH and provider and provider.preset == "groq":

@@ -15,7 +15,13 @@ _OWN_SETTINGS = frozenset({"cache_control", "prompt_cache_options"})
 
 
 def is_long(request: Request) -> bool:
-    return request.shared is not None and likely_tokens(_text(request)) >= _WORTH_CACHING
+    return bool(long_tokens(request))
+
+
+def long_tokens(request: Request) -> int:
+    """Those of the shared text, or 0 if it is too short to be cached."""
+    tokens = 0 if request.shared is None else likely_tokens(_text(request))
+    return tokens if tokens >= _WORTH_CACHING else 0
 
 
 def mark(body: Json, request: Request, api: str, quirks: Quirks) -> None:

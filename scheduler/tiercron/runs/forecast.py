@@ -84,9 +84,9 @@ def long_conversation(settings: Settings, job: Job, hop: Hop, first: Usage) -> f
     return total
 
 
-def share_paid(settings: Settings, job: Job, hop: Hop) -> float:
+def share_paid(settings: Settings, job: Job, hop: Hop, usage: Usage | None = None) -> float:
     """Of the live price, when the job's batches and flex calls are on time."""
-    return 1 - likely_way(settings, job, hop, sensitive=False).share if job.ready_by else 1
+    return 1 - likely_way(settings, job, hop, usage, sensitive=False).share if job.ready_by else 1
 
 
 def _runs_per_month(settings: Settings, job: Job, now: float, past: PastRuns) -> int:
@@ -129,7 +129,9 @@ def forecast(
         else:
             each = cost(settings, hop, usage, job.params)
         calls = (turns or 1) * runs * (per_run or 1)
-        return None if each is None else round(each * calls * share_paid(settings, job, hop), 6)
+        return (
+            None if each is None else round(each * calls * share_paid(settings, job, hop, usage), 6)
+        )
 
     return Forecast(
         job.name,

@@ -10,9 +10,10 @@ from tiercron.config.job import Job
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Hop, Request, Usage
 from tiercron.core.outcomes import Mode
+from tiercron.failover.batches.caching import with_cache
 from tiercron.failover.call import Call
 from tiercron.failover.gateway import Gateway
-from tiercron.providers import pricing
+from tiercron.providers import pricing, shared_text
 from tiercron.providers.client import preview
 from tiercron.runs import prompt
 from tiercron.runs.forecast import likely_usage, long_conversation
@@ -22,7 +23,7 @@ from tiercron.runs.items.item_lists import ItemList
 from tiercron.runs.job_run import JobRun
 from tiercron.store.blobs import Document
 from tiercron.store.outputs import NO_ITEMS
-from tiercron.store.reports import mean_usage
+from tiercron.store.reports import mean_usage, past_answers
 from tiercron.store.runtime import Runtime
 
 _SAMPLE = 100
@@ -91,6 +92,14 @@ async def dry_run(
     if not tools and (measured := (await runtime.store.read(mean_usage)).get(job.name)):
         # No guess can know how long the model reasons before it answers.
         each = [replace(usage, output_tokens=measured.output_tokens) for usage in each]
+    cached = None
+    if listed and not tools and (shared := shared_text.long_tokens(call.request)):
+        past = await runtime.store.read(past_answers, job.name, chain[0], shared)
+        if past.read_cache is not False:
+            known = replace(each[calls.index(call)], output_tokens=past.output_tokens)
+            cached = with_cache(known, call.request, len(listed))
+        if past.read_cache:  # Until then the cost leaves the cache out, so as not to be too low.
+            each = [with_cache(usage, call.request, len(listed)) for usage in each]
     costs = [pricing.cost(settings, chain[0], usage, job.params) for usage in each]
     scale = 1 if listed is None else len(listed) / len(each)
     usage = Usage(
@@ -123,7 +132,7 @@ async def dry_run(
     from tiercron.failover.batches.likely import likely_way
 
     await pricing.warm(settings, chain[0], discounts=True)
-    way = likely_way(settings, job, chain[0], sensitive=bool(plan.sensitive))
+    way = likely_way(settings, job, chain[0], cached, sensitive=bool(plan.sensitive))
     saving = usage.cost_usd and usage.cost_usd * way.share
     return replace(plan, mode=way.mode, saving_usd=saving, why_live=way.why_live or None)
 

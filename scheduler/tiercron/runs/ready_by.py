@@ -18,7 +18,7 @@ async def use_discounts(run: JobRun) -> None:
     row, job, runtime = run.row, run.job, run.runtime
     if not row or row.trial or row.trigger not in _UNATTENDED:
         return
-    times = _NO_TIME
+    times, calls = _NO_TIME, 1
     if job.ready_by and not row.manual:
         ending = time_to_deliver(row.deadline - row.slot)
         promised_at = row.slot + job.ready_by.window(row.slot)
@@ -29,5 +29,5 @@ async def use_discounts(run: JobRun) -> None:
             pace = await runtime.store.read(batches.live_pace, job.name, row.id, fewest)
         times = replace(Times.of(row.slot, ready_at, calls, pace), promised_at=promised_at)
     may_batch = times is not _NO_TIME and not (job.is_agent or run.has_acted)
-    run.caller.discounts = RunDiscounts(runtime, row, times, may_batch=may_batch)
+    run.caller.discounts = RunDiscounts(runtime, row, times, calls, may_batch=may_batch)
     await run.caller.discounts.load()

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, case, func, select
 
-from tiercron.core.messages import Usage
-from tiercron.core.outcomes import TURNS, WITH_OUTPUT, Outcome, Status
+from tiercron.core.messages import Hop, Usage
+from tiercron.core.outcomes import TURNS, WITH_OUTPUT, Mode, Outcome, Status
 from tiercron.store.runs import OPEN, REAL, SUMMARY
 from tiercron.store.sql import chunks, rows
 from tiercron.store.tables import Attempt, Run, attempts, jobs, runs, spend
+
+_TOKENS = Usage.__slots__[:4]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,14 @@ class Total:
     unpriced: int
     assumed_usd: float
     saved_usd: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class PastAnswers:
+    output_tokens: int
+    """The mean, or 0 if there was no answer."""
+    read_cache: bool | None
+    """Whether any outside a batch read the prompt cache. None if none had the chance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +83,32 @@ def totals(conn: Connection, by: str, first_day: str, before: str = "9999") -> l
 
 def mean_usage(conn: Connection) -> dict[str, Usage]:
     """The mean tokens of each job's own answered calls, over the home's latest attempts."""
-    used = attempts.c["job", "task", "outcome", "input_tokens", "output_tokens"]
+    used = attempts.c[("job", "task", "outcome", *_TOKENS)]
     recent = select(*used).order_by(attempts.c.id.desc()).limit(50_000).subquery()
-    means = (func.avg(recent.c.input_tokens), func.avg(recent.c.output_tokens))
+    means = map(func.avg, recent.c[_TOKENS])
     query = select(recent.c.job, *means).where(recent.c.outcome == Outcome.OK, recent.c.task == "")
     found = conn.execute(query.group_by(recent.c.job))
-    return {job: Usage(round(tokens_in), round(tokens_out)) for job, tokens_in, tokens_out in found}
+    return {job: Usage(*map(round, tokens)) for job, *tokens in found}
+
+
+def past_answers(conn: Connection, job: str, hop: Hop, tokens_in: int) -> PastAnswers:
+    """From the job's latest ended runs, the answers to prompts of about this length or more."""
+    ended = select(runs.c.id).where(runs.c.job == job, ~OPEN).order_by(runs.c.slot.desc())
+    at_hop = attempts.c.provider == hop.provider, attempts.c.model == hop.model
+    single = attempts.c.mode != Mode.BATCH
+    query = select(
+        func.avg(attempts.c.output_tokens),
+        func.count(case((single, 1))) - func.count(case((single, attempts.c.run_id)).distinct()),
+        func.max(case((single, attempts.c.cache_read_tokens))),
+    ).where(
+        attempts.c.run_id.in_(ended.limit(100)),
+        attempts.c.outcome == Outcome.OK,
+        attempts.c.task == "",
+        attempts.c.input_tokens >= tokens_in // 2,
+        *at_hop,
+    )
+    output, after_a_first, read = conn.execute(query).one()
+    return PastAnswers(round(output or 0), bool(read) if read or after_a_first else None)
 
 
 def mean_turns(conn: Connection, job: str) -> tuple[Usage, float] | None:
@@ -88,7 +118,7 @@ def mean_turns(conn: Connection, job: str) -> tuple[Usage, float] | None:
     """
     ended = select(runs.c.id).where(runs.c.job == job, REAL, ~OPEN, runs.c.started_at.is_not(None))
     latest = ended.order_by(runs.c.slot.desc()).limit(100)
-    step, used = attempts.c.step, attempts.c[Usage.__slots__[:4]]
+    step, used = attempts.c.step, attempts.c[_TOKENS]
     first = case((step.endswith(f"{TURNS}1") & ~step.contains("/tool/"), 1), else_=0)
     query = select(func.count(), func.sum(first), *map(func.avg, used)).where(
         attempts.c.run_id.in_(latest),

@@ -8,11 +8,12 @@ from uuid import uuid4
 
 from tiercron.core.clock import span, wall
 from tiercron.core.errors import Blocked, NotNow
-from tiercron.core.messages import Hop, Reply
+from tiercron.core.messages import Hop, Reply, Usage
 from tiercron.core.outcomes import Failure, Mode, Outcome, ParameterFix
 from tiercron.core.spool import LARGE
+from tiercron.core.tokens import likely_tokens
 from tiercron.failover import policy
-from tiercron.failover.batches import forms
+from tiercron.failover.batches import caching, forms
 from tiercron.failover.batches.times import Times, poll_interval
 from tiercron.failover.call import Call, Caller, request_digest
 from tiercron.failover.charges import Outgoing
@@ -20,8 +21,8 @@ from tiercron.failover.hop_failures import describe
 from tiercron.failover.keys import Key
 from tiercron.failover.sender import HeldByBatches, Sender
 from tiercron.providers import batches as api
-from tiercron.providers import pricing
-from tiercron.store import batches
+from tiercron.providers import pricing, shared_text
+from tiercron.store import batches, reports
 from tiercron.store.batches import FoundLine, NewBatch, NewLine
 from tiercron.store.runtime import Runtime
 from tiercron.store.spending import NewReservation
@@ -54,7 +55,11 @@ class _Draft:
 class RunDiscounts:
     """For one start of one run."""
 
-    def __init__(self, runtime: Runtime, row: Run, times: Times, *, may_batch: bool) -> None:
+    def __init__(
+        self, runtime: Runtime, row: Run, times: Times, calls: int, *, may_batch: bool
+    ) -> None:
+        self._calls = calls
+        self._past: dict[Hop, asyncio.Future[reports.PastAnswers]] = {}
         self._runtime, self._row, self.times, self._may_batch = runtime, row, times, may_batch
         self.awaited: set[str] = set()
         """The batches that have lines which this start has asked for."""
@@ -134,9 +139,26 @@ class RunDiscounts:
         if sender.caller.sensitive_reason or fixes is None or not self._may_batch:
             return
         if pricing.discount(out.settings, hop, Mode.BATCH):
-            if not (why := await self._no_batch_at(hop)):
+            if await self._cache_is_cheaper(out):
+                why = caching.CACHE_IS_CHEAPER
+            elif not (why := await self._no_batch_at(hop) or ""):
                 why = await self._enrol(sender, out._replace(fixes=fixes, mode=Mode.BATCH), key)
             self._no_batch[why] = self._next_fixes[call.step] = None
+
+    async def _cache_is_cheaper(self, out: Outgoing) -> bool:
+        hop, request = out.hop, out.request
+        if self._calls < 2 or not (shared := shared_text.long_tokens(request)):
+            return False
+        if hop not in self._past:
+            asking = self._runtime.store.read(reports.past_answers, self._row.job, hop, shared)
+            self._past[hop] = asyncio.ensure_future(asking)
+        past = await asyncio.shield(self._past[hop])
+        if past.read_cache is False:  # The text may be shorter than this model caches.
+            return False
+        # Before the first run, answers count as empty: a guess that is too long favours a batch.
+        usage = Usage(sum(map(likely_tokens, request.texts())), past.output_tokens)
+        live = caching.with_cache(usage, request, self._calls)
+        return caching.beats_a_batch(out.settings, hop, live, request.params)
 
     async def _no_batch_at(self, hop: Hop) -> str | None:
         runtime = self._runtime

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
-from tiercron.core.messages import Hop
+from tiercron.core.messages import Hop, Usage
 from tiercron.core.outcomes import Mode
+from tiercron.failover.batches import caching
 from tiercron.providers import pricing
 
 
@@ -16,15 +17,29 @@ class Way(NamedTuple):
     why_live: str = ""
 
 
-def likely_way(settings: Settings, job: Job, hop: Hop, *, sensitive: bool) -> Way:
+def likely_way(
+    settings: Settings, job: Job, hop: Hop, usage: Usage | None = None, *, sensitive: bool
+) -> Way:
+    """`usage` is the mean of the job's live calls."""
     if sensitive:
         return Way(Mode.LIVE, why_live="sensitive text goes to a local model")
     if not (job.schedule or job.after or job.webhook):
         return Way(Mode.LIVE, why_live="the job runs only by hand, and such calls are live")
-    modes = [Mode.BATCH] * (not job.is_agent) + [Mode.FLEX] * ("service_tier" not in job.params)
+    batches = not job.is_agent and bool(pricing.discount(settings, hop, Mode.BATCH))
+    cached = bool(
+        batches
+        and job.for_each
+        and usage
+        and caching.beats_a_batch(settings, hop, usage, job.params)
+    )
+    modes = [Mode.BATCH] * (batches and not cached) + [Mode.FLEX] * (
+        "service_tier" not in job.params
+    )
     for mode in modes:
         if share := pricing.discount(settings, hop, mode):
             return Way(mode, share)
+    if cached:
+        return Way(Mode.LIVE, why_live=caching.CACHE_IS_CHEAPER)
     lack = "an agent needs the flex tier, and {} has none" if job.is_agent else "{} has no discount"
     fix = f"if it has, set providers.{hop.provider}.discounts"
     return Way(Mode.LIVE, why_live=f"{lack.format(hop)} that tiercron knows of; {fix}")

@@ -66,9 +66,8 @@ def advise(
         moves = [each for each in findings if each.verdict == Verdict.AGREES and each.saving_usd]
         best = max(moves, key=lambda each: each.saving_usd or 0, default=None)
         move = best if best and (best.saving_usd or 0) > 0 else None
-        advice.append(
-            Advice(cost, findings, move, not job.is_agent, _saving_of_ready_by(settings, job, cost))
-        )
+        saving = _saving_of_ready_by(settings, job, cost, measured.get(job.name))
+        advice.append(Advice(cost, findings, move, not job.is_agent, saving))
     return advice
 
 
@@ -83,11 +82,13 @@ def _forecast(
     return forecast(settings, job, usage, now, items, turns, past)
 
 
-def _saving_of_ready_by(settings: Settings, job: Job, cost: Forecast) -> float | None:
+def _saving_of_ready_by(
+    settings: Settings, job: Job, cost: Forecast, usage: Usage | None
+) -> float | None:
     route = plan_route(settings, job)
     if job.ready_by or not (route.model and cost.monthly_usd):
         return None
-    way = likely_way(settings, job, route.model, sensitive=bool(route.kept_local))
+    way = likely_way(settings, job, route.model, usage, sensitive=bool(route.kept_local))
     return round(cost.monthly_usd * way.share, 6) or None
 
 

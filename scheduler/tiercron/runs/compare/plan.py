@@ -167,7 +167,10 @@ async def _draw(plan: ComparisonPlan, stored: StoredCases) -> None:
             largest = max(largest, most)
             if (needed := (plan.likely_usd + likely) * _MARGIN + largest) > question.max_usd:
                 if not plan.sample:
-                    raise Blocked(f"--max-usd is too low: one case needs {money(needed)}")
+                    raise Blocked(
+                        f"--max-usd is too low: one case needs {money(needed)}, since each "
+                        "request reserves its whole `max_tokens`"
+                    )
                 plan.cut_to_fit = True
                 return
             plan.sample.append(case)
