@@ -59,7 +59,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tiercron
-          image: registry.example/tiercron:0.1.0 # Yours, built from deploy/container/Dockerfile.
+          image: registry.example/tiercron:0.2.0 # Yours, built from deploy/container/Dockerfile.
           ports:
             - {name: web, containerPort: 8642}
           startupProbe:
