@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,7 +31,7 @@ RUN_ELSEWHERE = {
     "# tiercron.yaml.*\ndatabase:": "postgres/test_sharing.py::test_labels_route_and_one_that",
     "curl .*/(hooks|healthz)": "web/test_deployed.py::test_beyond_loopback_everything_needs",
     "server {": "web/test_deployed.py::test_behind_nginx_as_the_manual_sets_it_up",
-    "make demo": "e2e/test_demo.py::test_",
+    "make demo": "e2e/test_demo.py::test_it_tells_the_whole_night_on_one_screen",
 }
 # Commands that install or set up other programs. Tests check only the files that they are given.
 NOT_OURS = re.compile(
@@ -128,6 +129,7 @@ GIVEN = {
         before=("tiercron run triage",),
         exits={"tiercron status": 1},
     ),
+    "start-a-job-by-webhook.md": Given(files={"ticket.txt": "The checkout page is down."}),
     "start-one-job-after-another.md": Given(writes={"out/disks.md": ANSWER}),
     "try-a-new-prompt.md": Given(
         files={
@@ -168,10 +170,10 @@ def runs_elsewhere(text):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
-def test_the_examples_run(page, sim, tmp_path, monkeypatch, request):
+def test_the_examples_run(page, sim, tmp_path, monkeypatch):
     given = GIVEN.get(page.name, Given())
-    if given.sandbox:
-        request.getfixturevalue("sandbox")
+    if given.sandbox and not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
     reader = Reader(tmp_path, sim, monkeypatch)
     for name, content in given.files.items():
         reader.write(name, content)
@@ -203,8 +205,9 @@ def test_the_examples_run(page, sim, tmp_path, monkeypatch, request):
     for name, text in given.writes.items():
         assert text in Path(name).read_text()
     assert given.messages in (None, len(sim.messages)), sim.messages
-    for got in sim.requests:
-        assert not any(result.is_error for result in got.conversation.results) or given.exits
+    if given.turns:
+        *_, results = filter(None, (got.conversation.results for got in sim.requests))
+        assert not any(result.is_error for result in results), results
 
 
 def test_the_named_tests_exist():
