@@ -75,7 +75,7 @@ class Reader:
                 monkeypatch.delenv(name)
         for name, preset in PRESETS.items():
             monkeypatch.setitem(PRESETS, name, replace(preset, base_url=sim.url(name)))
-            variables |= {key: f"fake-{name}-0123456789" for key in preset.key_env[:1]}
+            variables |= dict.fromkeys(preset.key_env[:1], f"fake-{name}-0123456789")
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
         monkeypatch.setattr("tiercron.cli.work.log_to_stderr", lambda level: None)
