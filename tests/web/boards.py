@@ -65,6 +65,8 @@ async def open_board(folder, clock=lambda: BREAKFAST, **web):
             httpx.AsyncClient(base_url=dashboard.url, trust_env=False, verify=False) as client,
         ):
             dashboard.start(daemon)
+            # A daemon's first look wakes all waiting runs, so it must come before a test adds one.
+            await daemon.dispatcher._review_held_runs()
             yield Board(daemon, dashboard.url, client)
 
 
