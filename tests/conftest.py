@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -28,6 +29,12 @@ def conformance():
 def no_remembered_secrets(monkeypatch):
     for name, empty in ("_lasting", {}), ("_temporary", {}), ("_secrets", ()):
         monkeypatch.setattr(redaction, name, empty)
+
+
+@pytest.fixture(autouse=True)
+def default_log_level():
+    """A command that an earlier test ran in this process may have set it."""
+    logging.getLogger("tiercron").setLevel(logging.NOTSET)
 
 
 @pytest.fixture

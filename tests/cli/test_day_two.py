@@ -8,7 +8,8 @@ import pytest
 from tests.agent.test_show import here, in_order
 from tests.support.agents import tool_call
 from tests.web.boards import add_jobs, open_board
-from tiercron.store import slots
+from tiercron.store import items, slots
+from tiercron.store.database import Database
 
 SCREEN = 40
 
@@ -19,6 +20,13 @@ def paused(home):
 
 def listed(home, *args):
     return json.loads(here(home, *args, "--json"))
+
+
+def test_a_suggested_command_quotes_the_name_of_its_job(folder):
+    folder.job("my job")
+    with Database.of(folder.load()) as database:
+        database.write(items.hold, "my job", {"feed": ["one"]}, 1, 0)
+    assert "`tiercron items 'my job' --status set-aside" in here(folder, "items", "my job")
 
 
 def test_pauses_say_who_and_until_when(folder):

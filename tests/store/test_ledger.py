@@ -9,6 +9,7 @@ from tiercron.config.schedule import Slots
 from tiercron.core.errors import UsageError
 from tiercron.core.outcomes import Status
 from tiercron.store import (
+    health_reads,
     manual_runs,
     outbox,
     outputs,
@@ -20,7 +21,6 @@ from tiercron.store import (
     run_search,
     runs,
     slots,
-    standing,
     steps,
     tables,
 )
@@ -70,7 +70,9 @@ def test_missed_slots_share_a_row_with_their_count(db):
     due(db, job(), 0, missed=Slots(3_000_000_000, T + 1, (T + 100,)))
     due(db, job(), 100, 200, missed=Slots(5, T + 101, (T + 105,)))
     assert ledger(db) == [(1, 3_000_000_005, "missed"), (200, 1, "queued")]
-    assert [tally.slots for tally in db.read(standing.tallies, T, T + 200)[0]] == [3_000_000_005]
+    assert [tally.slots for tally in db.read(health_reads.tallies, T, T + 200)[0]] == [
+        3_000_000_005
+    ]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from tiercron.daemon.queue import SqliteQueue
 from tiercron.drill.simulator import Response
 from tiercron.runs import programs
 from tiercron.runs.inputs import fetch, sources
-from tiercron.store import items, marks, outbox, pauses, run_search, standing
+from tiercron.store import health_reads, items, marks, outbox, pauses, run_search
 from tiercron.store.database import Database
 
 
@@ -53,14 +53,14 @@ def test_a_home_of_format_0003_opens_whole(place):
     with Database(place) as database:
         read, now = database.read, home.CRASH + HOUR
         assert read(items.remembered, "diary", "feed", "beef").done == {"one"}
-        assert read(standing.set_aside) == {"diary": 1}
+        assert read(health_reads.set_aside) == {"diary": 1}
         assert "out/rows.csv" in [message.path for message in read(outbox.unsent)]
         assert "resting" in read(pauses.read, now) and "diary" not in read(pauses.read, now)
         # These go by the indexes that the upgrade made.
         for status in Status:
             found = read(run_search.find, 100, None, [status])
             assert {r.id for r in found} == {r["id"] for r in old["runs"] if r["status"] == status}
-        tallies, plainly_ok = read(standing.tallies, 0, now)
+        tallies, plainly_ok = read(health_reads.tallies, 0, now)
         ended = [run for run in old["runs"] if run["finished_at"]]
         assert plainly_ok == sum(run["status"] == "ok" and not run["degraded"] for run in ended)
         assert plainly_ok + sum(tally.runs for tally in tallies) == len(ended) < len(old["runs"])

@@ -87,7 +87,7 @@ async def test_long_lists_come_in_pages_that_leave_nothing_out(folder):
 
 async def test_a_cooling_key_shows_its_cause_and_time_left(board):
     provider = board.daemon.catalog.home.settings.providers["a"]
-    key = board.daemon.engine.gateway.pools.own_keys(provider)[0]
+    key = board.daemon.engine.gateway.pools.keyring.own_keys(provider)[0]
     cooldown = keys.Cooldown(Outcome.QUOTA, 402, BREAKFAST, BREAKFAST + 1.5 * HOUR, None, 0)
     board.write(keys.set_cooldowns, [(keys.CooldownKey("a", key.fingerprint, "", ""), cooldown)])
     text = await board.text("/pools")

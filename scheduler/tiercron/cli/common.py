@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tiercron.cli.tables import Cell, lay_out
+from tiercron.core.counting import counted, some_of
 from tiercron.core.errors import UsageError
 from tiercron.core.redaction import printable, redact
 
@@ -91,12 +92,11 @@ def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None
 
 
 def tally(**counts: int) -> str:
-    return ", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items())
+    return ", ".join(counted(n, noun) for noun, n in counts.items())
 
 
 def listed_names(names: Collection[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(sorted(names)[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return some_of(sorted(names), _MOST_NAMED)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

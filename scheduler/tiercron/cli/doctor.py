@@ -44,14 +44,10 @@ def doctor(test_alert: bool, as_json: bool) -> None:
 
     async def work(engine: Engine) -> tuple[list[ProbeResult], list["ServerReport"]]:
         hops = [hop for _, hop in home.settings.uses() if hop]
+        keyed = engine.gateway.keyed_providers()
         for job in catalog.jobs.values():
-            hops += (
-                plan_route(engine.runtime.home.settings, job).models_needed(
-                    engine.gateway.keyed_providers()
-                )
-                if job.enabled
-                else []
-            )
+            if job.enabled:
+                hops += plan_route(home.settings, job).models_needed(keyed)
         return await examine(engine.gateway, hops), await _try_servers(engine)
 
     findings, servers = with_engine(home, "Trying each key and model", work)

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from tiercron.cli.common import say
+from tiercron.core.counting import some_of
 from tiercron.core.outcomes import TURNS
 from tiercron.drill.rehearsal import Scenario, Survey
 from tiercron.store.tables import Attempt, Run
@@ -115,11 +116,6 @@ def _heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True)
 
 
-def _names(jobs: Sequence[str]) -> str:
-    more = len(jobs) - _MOST_NAMES
-    return ", ".join(jobs[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
-
-
 def _fate(run: Run) -> tuple[str, str]:
     return _FATES["degraded" if run.degraded and run.status == "ok" else run.status]
 
@@ -129,7 +125,7 @@ def _print_grouped(said: Mapping[str, str], colour: str | None = None) -> None:
     for job, words in said.items():
         groups[words].append(job)
     for words, jobs in groups.items():
-        wrapped(f"{_names(jobs)}: {words}", "  ", colour)
+        wrapped(f"{some_of(jobs, _MOST_NAMES)}: {words}", "  ", colour)
 
 
 def _print_night(night: Scenario) -> None:
@@ -139,7 +135,7 @@ def _print_night(night: Scenario) -> None:
     for job, run in night.runs.items():
         alike[_fate(run), tuple(_steps(night.attempts[job])), run.reason].append(job)
     for ((words, colour), steps, reason), jobs in alike.items():
-        wrapped(f"{_names(jobs)}: {words}", "  ", colour)
+        wrapped(f"{some_of(jobs, _MOST_NAMES)}: {words}", "  ", colour)
         for model, tries in steps:
             say(f"    {model}: {tries}")
         wrapped(f"why: {reason}" if reason else "", "    ")

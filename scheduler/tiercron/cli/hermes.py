@@ -18,6 +18,7 @@ from tiercron.cli.common import (
     tally,
 )
 from tiercron.core.clock import system_clock
+from tiercron.core.counting import some_of
 
 if TYPE_CHECKING:
     from tiercron.hermes.report import ImportReport
@@ -57,8 +58,7 @@ def _show(report: "ImportReport") -> None:
     if places:
         say("Changed or left behind:", "yellow")
         for message, found in places.items():
-            more = f" and {len(found) - _MOST_ROWS} more" if len(found) > _MOST_ROWS else ""
-            say(f"  {', '.join(found[:_MOST_ROWS])}{more}\n      {message}")
+            say(f"  {some_of(found, _MOST_ROWS)}\n      {message}")
         say()
     for_agents = {"skill": report.skills, "MCP server": report.mcp_servers}
     counts = tally(

@@ -1,6 +1,7 @@
 """`tiercron items`: what a job's `only_new` inputs remember."""
 
 from collections.abc import Sequence
+from shlex import quote
 
 import click
 
@@ -78,5 +79,5 @@ def items(
     if (more := (counts[status] if status else sum(counts.values())) - len(found)) > 0:
         say(f"And {more:,} more: `--limit` lists more.")
     if counts[stored.SET_ASIDE]:
-        retry = f"tiercron items {name} --status set-aside --forget-all"
+        retry = f"tiercron items {quote(name)} --status set-aside --forget-all"
         say(f"\nNo run tries an item that is set aside, until you edit the job or run `{retry}`.")

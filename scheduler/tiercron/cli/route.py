@@ -47,9 +47,9 @@ def route(
     if jobs and agent:
         raise UsageError("each job names its own agent; leave --agent out")
     if jobs:
-        from tiercron.cli.route_jobs import compare_jobs
+        from tiercron.cli.route_jobs import forecast_jobs
 
-        return compare_jobs(as_json)
+        return forecast_jobs(as_json)
     if status:
         return _status(current_home().settings, agent, as_json)
     if test:

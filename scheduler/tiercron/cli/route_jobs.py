@@ -2,20 +2,21 @@
 
 import sys
 from dataclasses import asdict
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from functools import partial
 from math import ceil
+from shlex import quote
 
 from tiercron.cli.common import home_root, print_json, print_table, say
 from tiercron.config.catalog import Watcher
-from tiercron.core.clock import system_clock
+from tiercron.core.clock import iso, system_clock
 from tiercron.runs.compare.advice import Advice, ModelEvidence, advise
 from tiercron.runs.forecast import LIKELY_OUTPUT, Forecast
 from tiercron.store.database import read_if_any
 from tiercron.store.wording import short_time
 
 
-def compare_jobs(as_json: bool) -> None:
+def forecast_jobs(as_json: bool) -> None:
     catalog = Watcher(home_root()).catalog
     settings, jobs = catalog.home.settings, [job for _, job in sorted(catalog.jobs.items())]
     read = partial(advise, settings=settings, jobs=jobs, now=system_clock())
@@ -35,7 +36,7 @@ def compare_jobs(as_json: bool) -> None:
 
 def _as_json(advice: Advice, zone: tzinfo) -> dict[str, object]:
     def finding(found: ModelEvidence) -> dict[str, object]:
-        return asdict(found) | {"at": datetime.fromtimestamp(int(found.at), zone).isoformat()}
+        return asdict(found) | {"at": iso(int(found.at), zone)}
 
     # Without evidence for a move, the advice is to stay.
     own, move = advice.forecast, advice.move
@@ -117,9 +118,10 @@ def _show_advice(advice: list[Advice], zone: tzinfo) -> None:
         if each.comparable and each.forecast.pinned and all(f.lapsed for f in each.evidence)
     ]
     if untested:
+        job = quote(untested[0]) if len(untested) == 1 else "JOB"
         lines.append(
-            f"No evidence for moving {', '.join(untested)}. `tiercron compare "
-            f"{untested[0] if len(untested) == 1 else 'JOB'}` tries cheaper models on stored runs."
+            f"No evidence for moving {', '.join(untested)}. `tiercron compare {job}` tries cheaper "
+            "models on stored runs."
         )
     if lines:
         say()

@@ -105,7 +105,7 @@ def run(
 @_wait_option
 @json_option
 def retry(run_id: int, fresh: bool, wait: float | None, as_json: bool) -> None:
-    """Go on with a failed, blocked, missed or skipped run. Only what failed is done again.
+    """Go on with a run that did not end well. Only what failed is done again.
 
     The run's `http` deliveries that were given up are sent again too, even if it was ok.
     """

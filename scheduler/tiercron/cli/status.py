@@ -118,12 +118,12 @@ def status(as_json: bool) -> None:
     for key, model, cooldown in cooling:
         what = f"{key.provider} {key.label}" + (f" for {model}" if model else "")
         line("cooling", f"{what}: {cooldown.reason}, {span(cooldown.until - now)} left", "yellow")
-    for incident in in_brief(found)[:10]:
+    for incident in in_brief(found)[:_MOST_LINES]:
         if incident.healed_at:
             line("incident", f"{incident.title} (recovering)", "yellow")
         else:
             line("incident", incident.title, "red")
-    if len(found) > 10 or unsent:
+    if len(found) > _MOST_LINES or unsent:
         line("alerts", f"{len(found)} open, {len(unsent)} unsent; see `tiercron alerts`", "red")
     sys.exit(0 if health.alive else 1)
 

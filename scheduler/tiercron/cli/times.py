@@ -25,7 +25,7 @@ def instant(text: str, zone: tzinfo, *, end: bool = False) -> float | None:
 def near(option: str, text: str, zone: tzinfo, now: float, *, ahead: bool) -> float:
     """A time, a time of day or a duration, which must lie `ahead` of now or else behind it."""
     written, sign = " ".join(text.lower().split()), 1 if ahead else -1
-    found = instant(written, zone) or _on_the_wall(written, zone, now, sign)
+    found = instant(written, zone) or _day_and_time(written, zone, now, sign)
     if found is None:
         try:
             found = now + sign * parse_duration(written if ahead else written.removesuffix(" ago"))
@@ -37,7 +37,7 @@ def near(option: str, text: str, zone: tzinfo, now: float, *, ahead: bool) -> fl
     return found
 
 
-def _on_the_wall(text: str, zone: tzinfo, now: float, sign: int) -> float | None:
+def _day_and_time(text: str, zone: tzinfo, now: float, sign: int) -> float | None:
     """`07:30`, `tomorrow` or `tomorrow 7am`. Without a day, it is the nearest in that direction."""
     day, _, rest = text.partition(" ")
     if day in _DAYS:

@@ -14,11 +14,12 @@ from typing import Any
 from tiercron.cli.common import say
 from tiercron.cli.item_names import item_of
 from tiercron.core.clock import iso, span, system_clock, wall
+from tiercron.core.counting import counted, some_of
 from tiercron.core.outcomes import CallOutcome, Outcome, StepStatus
 from tiercron.core.redaction import printable
 from tiercron.store.reports import usage_of
 from tiercron.store.run_details import RunDetails
-from tiercron.store.transcript import Call, Excerpt, Transcript, Turn
+from tiercron.store.transcript import CallRecord, Excerpt, Transcript, Turn
 from tiercron.store.wording import money, outcome_words, short_time
 
 _PROMPT_LINES, _SAID_LINES, _RESULT_LINES = 12, 8, 3
@@ -40,8 +41,8 @@ _OUTCOMES: dict[str | None, tuple[str, str]] = {
 
 
 def transcript_json(talk: Transcript, zone: tzinfo) -> dict[str, Any]:
-    def call_json(call: Call) -> dict[str, Any]:
-        return {name: getattr(call, name) for name in Call.__slots__} | {
+    def call_json(call: CallRecord) -> dict[str, Any]:
+        return {name: getattr(call, name) for name in CallRecord.__slots__} | {
             "seconds": call.seconds and round(call.seconds, 3),
             "result": call.result and asdict(call.result),
             "delegate": call.delegate and transcript_json(call.delegate, zone),
@@ -107,11 +108,9 @@ class _Printer:
 
     def transcript(self, talk: Transcript, indent: str, output: str | None) -> None:
         if not indent:  # A delegate's prompt is in its call's arguments.
-            more = len(talk.tools) - _MOST_TOOLS
-            tools = ", ".join(talk.tools[:_MOST_TOOLS]) + (f" and {more} more" if more > 0 else "")
             say("Prompt", "cyan")
             self._quote(talk.prompt, "  ", _PROMPT_LINES, talk.key)
-            say(f"  Tools: {tools or 'none'}")
+            say(f"  Tools: {some_of(talk.tools, _MOST_TOOLS) or 'none'}")
         for turn in talk.turns:
             if not indent:
                 say()
@@ -153,7 +152,7 @@ class _Printer:
             detail = details[model, key, outcome]
             say(f"{indent}! {one_line(f'{words}: {detail}' if detail else words)}", "red")
 
-    def _call(self, call: Call, turn: str, indent: str) -> None:
+    def _call(self, call: CallRecord, turn: str, indent: str) -> None:
         asked = one_line(f"{call.tool} {call.arguments}")
         if len(asked) > _LONGEST_CALL:
             asked = f"{asked[:_LONGEST_CALL]}… {self._see(turn)}"
@@ -166,7 +165,7 @@ class _Printer:
             words, colour = "waits for a person", "yellow"
         made = call.outcome in (CallOutcome.OK, CallOutcome.ERROR)
         words += f", {span(call.seconds)}" if made and call.seconds is not None else ""
-        words += f", {call.images} picture{'s' * (call.images > 1)}" if call.images else ""
+        words += f", {counted(call.images, 'picture')}" if call.images else ""
         say(inner + words, colour)
         if call.result and not (call.delegate and call.outcome == CallOutcome.OK):
             self._quote(call.result, inner, _RESULT_LINES, call.key)

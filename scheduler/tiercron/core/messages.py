@@ -1,7 +1,7 @@
 """A conversation and its answer, in no provider's format."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self, assert_never
 
 
@@ -153,6 +153,9 @@ class Request:
     shared: int | None = None
     """Set if many requests have this one's system prompt: how many characters at the start of its
     first user message they also have."""
+
+    def with_max_tokens(self, cap: int) -> "Request":
+        return replace(self, params={**self.params, "max_tokens": cap})
 
     def texts(self) -> Iterator[str]:
         return (text for message in self.messages for text in message.texts())

@@ -91,7 +91,7 @@ async def end_removed(engine: Engine, catalog: Catalog) -> None:
                 provider = settings.providers.get(owner)
                 if not provider or not (by_plugin or in_use(owner)):
                     return False
-                labels = [key.label for key in engine.gateway.pools.own_keys(provider)]
+                labels = [key.label for key in engine.gateway.pools.keyring.own_keys(provider)]
                 known = (*labels, *provider.key_env, *borrowed_labels(provider), KEYLESS)
                 return label in known or label.rpartition(" for ")[0] in known
             case Kind.BUDGET:

@@ -122,8 +122,7 @@ class Engine:
             told = await runtime.store.read(owners.server_time)
             # The server read its clock between our two readings. Correct only what that proves.
             self._skew = min(max(self._skew, told - self.world.clock()), told - asked)
-        providers = runtime.home.settings.providers.values() if self._daemon else ()
-        keys = " ".join(key.fingerprint for p in providers for key in pools.own_keys(p))
+        keys = " ".join(pools.keyring.fingerprints()) if self._daemon else ""
         self._renewed = await runtime.store.write(self._renew_and_recover, keys, first)
         self.lease_until = self._renewed + self._lease
 

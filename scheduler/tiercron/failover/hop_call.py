@@ -226,8 +226,7 @@ class HopCall:
         out, lowest_cap = self._outgoing(), None
         if cut_at := self._history.cut_at.get(self._history_key):
             cap, lowest_cap = policy.raised_cap(cut_at)
-            params = {**out.request.params, "max_tokens": cap}
-            out = out._replace(request=replace(out.request, params=params))
+            out = out._replace(request=out.request.with_max_tokens(cap))
         if self._discounts and self._discounts.takes_flex(self._sender.caller, out):
             out = out._replace(mode=Mode.FLEX)
         return await self._sender.admit(out, self._search.only or self._search.keys[0], lowest_cap)

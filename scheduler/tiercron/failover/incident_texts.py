@@ -15,7 +15,7 @@ from tiercron.failover.keys import Key
 from tiercron.failover.policy import POLICIES
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.keys import Cooldown
-from tiercron.store.spending import Refusal
+from tiercron.store.spending import BudgetRefusal
 
 
 def coded(outcome: Outcome, status: int | None) -> str:
@@ -113,13 +113,13 @@ def refusal(hop: Hop, failure: Failure) -> str:
     return f"refusal:{hop.provider} {failure.status} {sha256(words.encode()).hexdigest()[:12]}"
 
 
-def budget_sums(refusal: Refusal, usd: float) -> str:
+def budget_sums(refusal: BudgetRefusal, usd: float) -> str:
     return (
         f"${refusal.spent:.4g} of ${refusal.cap.usd:g} is spent, and a request may cost ${usd:.4g}"
     )
 
 
-def over_budget(refusal: Refusal, usd: float) -> IncidentEvent:
+def over_budget(refusal: BudgetRefusal, usd: float) -> IncidentEvent:
     cap = refusal.cap
     period = "daily" if cap.daily else "monthly"
     whose, file = (f"job {cap.job}", "its file") if cap.job else ("the home", "tiercron.yaml")

@@ -152,6 +152,11 @@ class Keyring:
             self._own[provider.name] = known
         return known[1]
 
+    def fingerprints(self) -> list[str]:
+        """Of every provider's own keys. They tell other hosts which keys this one has."""
+        providers = self._runtime.home.settings.providers.values()
+        return [key.fingerprint for provider in providers for key in self.own_keys(provider)]
+
     async def keys(self, provider: Provider, refused: Key | None = None) -> tuple[Key, ...]:
         """The pool, in order. A borrowed key that was `refused` is read afresh."""
         if not provider.key_file and not provider.key_command:

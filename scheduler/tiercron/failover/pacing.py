@@ -27,7 +27,7 @@ _MOST_PROBES = 10
 
 @dataclass(slots=True)
 class Permit:
-    """Leave to send one request with this key. It must be given back with `Pacer.release`."""
+    """Permission to send one request with this key. It must be given back with `Pacer.release`."""
 
     key: Key
     pace: KeyPace

@@ -234,9 +234,6 @@ class Pools:
         fewer = asyncio.Semaphore(max(limit - 1, 1))
         return _both(self._semaphores.setdefault((provider.name, limit, True), fewer), every)
 
-    def own_keys(self, provider: Provider) -> tuple[Key, ...]:
-        return self.keyring.own_keys(provider)
-
     def cooldown_key(self, provider: Provider, key: Key | None, model: str = "") -> CooldownKey:
         per_host = self._runtime.store.database.shared and provider.on_loopback
         host = self._runtime.host if per_host else ""

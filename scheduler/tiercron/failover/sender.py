@@ -19,7 +19,7 @@ from tiercron.providers.client import Client
 from tiercron.store import batches, spending
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.runtime import Runtime
-from tiercron.store.spending import AttemptRecord, NewReservation, Refusal
+from tiercron.store.spending import AttemptRecord, BudgetRefusal, NewReservation
 
 _POLL_BUDGET = 0.2
 _NO_USAGE = Usage()
@@ -30,7 +30,7 @@ class HeldByBatches(Blocked):
 
 
 class OverBudget(Blocked):
-    def __init__(self, refusal: Refusal, usd: float) -> None:
+    def __init__(self, refusal: BudgetRefusal, usd: float) -> None:
         self.event: IncidentEvent = incident_texts.over_budget(refusal, usd)
         super().__init__(f"{self.event.title}: {incident_texts.budget_sums(refusal, usd)}")
 
@@ -200,7 +200,7 @@ class Sender:
                 *spending.caps("", home_budget, day),
                 *spending.caps(caller.job, caller.budget, day),
             )
-            request = replace(out.request, params={**out.request.params, "max_tokens": cap})
+            request = out.request.with_max_tokens(cap)
             params = params_as_sent(out, request)
             usd = pricing.ceiling(out.settings, hop, tokens, params["max_tokens"], params, out.mode)
             if not (caps or caller.allowance) or usd == 0:  # No limit is set, or the model is free.
@@ -246,7 +246,7 @@ class Sender:
                     self.budget_queue.stopped[caller.job] = caller.run_id
                 raise OverBudget(refusal, usd)
 
-    async def _let_others_settle(self, refusal: Refusal) -> None:
+    async def _let_others_settle(self, refusal: BudgetRefusal) -> None:
         """Items take no money meanwhile if another job waits, or they would always be first."""
         urgent = not (self.caller.bulk or refusal.cap.job)
         self.budget_queue.urgent += urgent
@@ -255,7 +255,7 @@ class Sender:
         finally:
             self.budget_queue.urgent -= urgent
 
-    async def _ask_for(self, reservation: NewReservation) -> Refusal | None:
+    async def _ask_for(self, reservation: NewReservation) -> BudgetRefusal | None:
         asked = self.runtime.store.batch(spending.reserve, reservation)
         try:
             return await asyncio.shield(asked)

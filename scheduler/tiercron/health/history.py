@@ -11,9 +11,9 @@ from tiercron.config.job import Job
 from tiercron.core.outcomes import LOST, Status
 from tiercron.health.timetables import slots_after
 from tiercron.health.verdict import Concern, Topic
-from tiercron.store import standing
+from tiercron.store import health_reads
+from tiercron.store.health_reads import Tally
 from tiercron.store.slots import PAUSED, SUPERSEDED
-from tiercron.store.standing import Tally
 from tiercron.store.tables import Run
 
 DAY = 86400
@@ -34,8 +34,8 @@ def read_history(
 ) -> History:
     """All runs are counted, but only the `judged` jobs raise concerns."""
     since = now - DAY
-    tallies, plainly_ok = standing.tallies(conn, since, now)
-    for gap in standing.gaps(conn, since):
+    tallies, plainly_ok = health_reads.tallies(conn, since, now)
+    for gap in health_reads.gaps(conn, since):
         inside = slots_after(jobs.get(gap.job), zone, since, gap.slot, gap.last_slot, gap.slots)
         tallies.append(Tally(gap.job, gap.status, False, False, 1, inside, gap.id))
     counts = Counter({Status.OK: plainly_ok})
@@ -44,10 +44,10 @@ def read_history(
         counts[Status(tally.status)] += tally.slots
         if tally.job in judged and (topic := _topic_of(tally)):
             lately.setdefault((tally.job, topic), []).append(tally)
-    unfixed = [run for run in standing.not_made_good(conn, now) if run.job in judged]
-    concerns = list(_standing(unfixed, lately))
+    unfixed = [run for run in health_reads.not_made_good(conn, now) if run.job in judged]
+    concerns = list(_of_unfixed(unfixed, lately))
     newest = {key: max(tally.last_id for tally in its) for key, its in lately.items()}
-    runs = standing.by_id(conn, [*newest.values()])
+    runs = health_reads.by_id(conn, [*newest.values()])
     concerns += [
         _concern(topic, runs[newest[job, topic]], sum(tally.slots for tally in its))
         for (job, topic), its in lately.items()
@@ -68,7 +68,7 @@ def _topic_of(tally: Tally) -> Topic | None:
     return Topic.OUTAGE if tally.outage else None
 
 
-def _standing(
+def _of_unfixed(
     unfixed: list[Run], lately: dict[tuple[str, Topic], list[Tally]]
 ) -> Iterator[Concern]:
     """Takes out of `lately` what it has counted."""

@@ -13,11 +13,12 @@ from tiercron.alerts.subjects import ABOUT_A_JOB, ABOUT_ITS_JOBS, split
 from tiercron.config.catalog import Catalog
 from tiercron.config.job import Job
 from tiercron.core.clock import span, wall
+from tiercron.core.counting import counted
 from tiercron.core.outcomes import Status
 from tiercron.health.history import DAY, read_history
 from tiercron.health.timetables import slot_after
-from tiercron.health.verdict import RANK, Concern, State, Topic, Verdict, counted, judge
-from tiercron.store import confirmations, incidents, outbox, pauses, standing, wording
+from tiercron.health.verdict import RANK, Concern, State, Topic, Verdict, judge
+from tiercron.store import confirmations, health_reads, incidents, outbox, pauses, wording
 from tiercron.store.pauses import Pauses
 from tiercron.store.slots import schedule_id
 from tiercron.store.tables import Incident, JobState, OutboxMessage, Owner, Run
@@ -79,8 +80,8 @@ def read_health(
     alive = [daemon for daemon in daemons if daemon.lease_until > now]
 
     # In the order of a run's life, so that one that moves on meanwhile is still seen somewhere.
-    states = [state for state in standing.job_states(conn) if state.name in catalog.names]
-    unfinished = standing.unfinished(conn)
+    states = [state for state in health_reads.job_states(conn) if state.name in catalog.names]
+    unfinished = health_reads.unfinished(conn)
     asking = confirmations.unanswered(conn) if unfinished else []
     history = read_history(conn, jobs, judged, zone, now)
     unsent, found = outbox.unsent(conn), incidents.open_incidents(conn)
@@ -232,11 +233,11 @@ def _of_unsent(unsent: Sequence[OutboxMessage], zone: ZoneInfo, now: float) -> I
 
 def _of_outputs(conn: Connection, judged: Container[str], now: float) -> Iterator[Concern]:
     """What a run that is ok may still have left undone."""
-    for job, count, run_id, at in standing.given_up(conn, now - DAY):
+    for job, count, run_id, at in health_reads.given_up(conn, now - DAY):
         if job in judged:
             why = f"A delivery was dropped or never confirmed. `tiercron show {run_id}` says why."
             yield Concern(Topic.GIVEN_UP, "given up", why, job, run_id, at, count)
-    for job, count in standing.set_aside(conn).items():
+    for job, count in health_reads.set_aside(conn).items():
         if job in judged:
             why = f"{counted(count, 'item')} kept failing; see `tiercron items {quote(job)}`."
             yield Concern(Topic.SET_ASIDE, "set aside", why, job, count=count)

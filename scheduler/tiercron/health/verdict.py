@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum
 
+from tiercron.core.counting import counted
 from tiercron.core.outcomes import Status
 
 
@@ -82,10 +83,6 @@ class Concern:
 class Verdict:
     state: State
     headline: str
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def judge(concerns: Sequence[Concern], counts: Mapping[Status, int], has_jobs: bool) -> Verdict:

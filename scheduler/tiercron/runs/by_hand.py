@@ -222,10 +222,10 @@ class Session:
     async def _fail_absent(self, run: Run, job: Job) -> None:
         """With no daemon, nothing would wait for the follower's file, so its run fails now."""
         store, about = self._runtime.store, f"{run.job}, which runs after {job.name}: run {run.id}"
-        stand_in = followers.stand_in(run.job)
+        placeholder = followers.placeholder(run.job)
         if not self._runs_followers:
             self._how.say(f"{about} waits for its file, which is broken or missing")
-        elif taken := await store.write(manual_runs.take, run.id, stand_in, *self._me):
+        elif taken := await store.write(manual_runs.take, run.id, placeholder, *self._me):
             result = RunResult(Status.FAILED, "its file is broken or missing")
             await self._runner.perform(taken, result)
             self._engine.tracker.expect(failure(taken, result))

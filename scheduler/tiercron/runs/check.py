@@ -210,9 +210,9 @@ def _route_notes(settings: Settings, job: Job, keyed: frozenset[str]) -> Iterato
     elif needed and not chain:
         yield _Note(place, "no model can run it; set `model` in tiercron.yaml", shared=True)
     if job.ready_by and chain:
-        from tiercron.failover.batches.likely import likely_way
+        from tiercron.failover.batches.likely import likely_mode
 
-        if why := likely_way(settings, job, chain[0], sensitive=bool(plan.kept_local)).why_live:
+        if why := likely_mode(settings, job, chain[0], sensitive=bool(plan.kept_local)).why_live:
             yield _Note(("ready_by",), f"saves nothing: {why}", False)
         elif job.schedule and job.overlap != "allow" and _outlasts_next_slot(settings, job):
             why = "is later than the job's next slot, which would be skipped or wait meanwhile"

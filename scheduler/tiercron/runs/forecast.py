@@ -9,7 +9,7 @@ from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.tokens import likely_tokens
-from tiercron.failover.batches.likely import likely_way
+from tiercron.failover.batches.likely import likely_mode
 from tiercron.providers.pricing import context_window, cost
 from tiercron.routing.plan import plan_route
 from tiercron.runs.tools.toolset import MOST_SHOWN
@@ -86,7 +86,7 @@ def long_conversation(settings: Settings, job: Job, hop: Hop, first: Usage) -> f
 
 def share_paid(settings: Settings, job: Job, hop: Hop, usage: Usage | None = None) -> float:
     """Of the live price, when the job's batches and flex calls are on time."""
-    return 1 - likely_way(settings, job, hop, usage, sensitive=False).share if job.ready_by else 1
+    return 1 - likely_mode(settings, job, hop, usage, sensitive=False).share if job.ready_by else 1
 
 
 def _runs_per_month(settings: Settings, job: Job, now: float, past: PastRuns) -> int:

@@ -129,10 +129,10 @@ async def dry_run(
     )
     if not job.ready_by:
         return plan
-    from tiercron.failover.batches.likely import likely_way
+    from tiercron.failover.batches.likely import likely_mode
 
     await pricing.warm(settings, chain[0], discounts=True)
-    way = likely_way(settings, job, chain[0], cached, sensitive=bool(plan.sensitive))
+    way = likely_mode(settings, job, chain[0], cached, sensitive=bool(plan.sensitive))
     saving = usage.cost_usd and usage.cost_usd * way.share
     return replace(plan, mode=way.mode, saving_usd=saving, why_live=way.why_live or None)
 

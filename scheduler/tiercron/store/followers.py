@@ -42,7 +42,7 @@ def of(conn: Connection, names: Collection[str], now: float) -> dict[str, list[s
     return found
 
 
-def stand_in(name: str) -> Job:
+def placeholder(name: str) -> Job:
     """For a follower whose file is broken or missing, a job with the default settings."""
     return Job.model_construct(name=name)
 
@@ -54,7 +54,7 @@ def start(
     noted, new = of(conn, {run.job for run, _, _ in ended}, now), []
     for run, loaded, recovered in ended:
         absent = sorted(set(noted.get(run.job, ())) - {job.name for job in loaded})
-        for job in *loaded, *map(stand_in, absent):
+        for job in *loaded, *map(placeholder, absent):
             if recovered and find(conn, job.name, Trigger.AFTER, str(run.id)):
                 _start_again(conn, run, job, recovered, now)
             else:

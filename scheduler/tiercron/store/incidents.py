@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -28,15 +29,15 @@ class IncidentEvent:
     jobs: Mapping[str, str] = field(default_factory=dict)
     settled: bool = True
     healed: bool = False
-    """Not trouble but its end, which must keep its place among the reports."""
+    """The subject has recovered. It is an event too, so that it stays in order with failures."""
     cause: str | None = None
 
 
 def open_incidents(conn: Connection, subjects: Collection[str] | None = None) -> list[Incident]:
     query = select(incidents).where(OPEN)
     parts = (query.where(incidents.c.subject.in_(some)) for some in chunks([*(subjects or ())]))
-    found = [i for q in ([query] if subjects is None else parts) for i in conn.execute(q)]
-    return sorted(found, key=lambda incident: incident.id)  # type: ignore[arg-type]
+    found = (rows(Incident, conn.execute(q)) for q in ([query] if subjects is None else parts))
+    return sorted(chain.from_iterable(found), key=lambda incident: incident.id)
 
 
 def jobs_of(incident: Incident) -> dict[str, str]:

@@ -26,7 +26,7 @@ from tiercron.store import batches, confirmations, followers, marks, pauses, ste
 from tiercron.store.outputs import found_nothing
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, get, new_run, slot_key
 from tiercron.store.slots import OF_A_SLOT, OK_OR_OPEN, WITH_SLOT
-from tiercron.store.sql import insert_new, rows
+from tiercron.store.sql import first_row, insert_new, rows
 from tiercron.store.steps import NewStep
 from tiercron.store.tables import Run, Step, jobs, owners, runs
 
@@ -160,8 +160,7 @@ def _replaced_by(conn: Connection, run: Run) -> Run | None:
         kind &= OPEN | since
         if run.trigger == Trigger.AFTER:  # Each run of one cause has its own items.
             kind &= ~followers.caused_by(followers.cause_of(run))
-    found = rows(Run, conn.execute(query.where(OF_A_SLOT if kind is None else kind)))
-    return next(iter(found), None)
+    return first_row(Run, conn.execute(query.where(OF_A_SLOT if kind is None else kind)))
 
 
 def _reusable(step: Step) -> bool:

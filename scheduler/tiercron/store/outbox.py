@@ -7,7 +7,7 @@ from enum import StrEnum
 from sqlalchemy import ColumnElement, Connection, bindparam, case, func, insert, select, update
 
 from tiercron.store import marks
-from tiercron.store.sql import chunks, rows
+from tiercron.store.sql import chunks, first_row, rows
 from tiercron.store.tables import OutboxMessage, outbox, runs
 
 FILES = ""
@@ -158,7 +158,7 @@ def _claimed(message: OutboxMessage, owner: str) -> ColumnElement[bool]:
 def still_claimed(conn: Connection, message: OutboxMessage, owner: str) -> OutboxMessage | None:
     """The message as it is now, without its body."""
     found = conn.execute(select(*SUMMARY).where(_claimed(message, owner)))
-    return next(iter(rows(OutboxMessage, found)), None)
+    return first_row(OutboxMessage, found)
 
 
 def set_progress(conn: Connection, message: OutboxMessage, owner: str, progress: str) -> bool:
@@ -256,15 +256,18 @@ def unsent_in_brief(conn: Connection) -> list[tuple[OutboxMessage, int]]:
     alone = case((outbox.c.request.is_(None), outbox.c.id))
     alike = outbox.c.run_id, outbox.c.target, outbox.c.error, alone
     firsts = select(func.min(outbox.c.id), func.count())
-    counts = dict(conn.execute(firsts.where(UNSENT).group_by(*alike)).all())
-    found = (
-        message
+    found = with_counts(conn, dict(conn.execute(firsts.where(UNSENT).group_by(*alike)).all()))
+    return sorted(found, key=lambda each: each[0].next_at)
+
+
+def with_counts(conn: Connection, counts: Mapping[int, int]) -> list[tuple[OutboxMessage, int]]:
+    """The messages with these ids, in order and without their bodies, each with its count."""
+    query = select(*SUMMARY).order_by(outbox.c.id)
+    return [
+        (message, counts[message.id])
         for ids in chunks(sorted(counts))
-        for message in rows(
-            OutboxMessage, conn.execute(select(*SUMMARY).where(outbox.c.id.in_(ids)))
-        )
-    )
-    return [(message, counts[message.id]) for message in sorted(found, key=lambda m: m.next_at)]
+        for message in rows(OutboxMessage, conn.execute(query.where(outbox.c.id.in_(ids))))
+    ]
 
 
 def oldest_alert(conn: Connection) -> float | None:

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, 
 from tiercron.core.outcomes import LOST, WITH_OUTPUT, Status, Trigger
 from tiercron.store.runs import OPEN, REAL, SUMMARY
 from tiercron.store.slots import SUPERSEDED
-from tiercron.store.sql import chunks, rows
+from tiercron.store.sql import chunks, first_row, rows
 from tiercron.store.tables import Run, jobs, outbox, runs
 
 UNCHANGED = "the inputs have not changed"
@@ -28,7 +28,7 @@ def _of(job: str, *where: ColumnElement[bool]) -> Select[*tuple[object, ...]]:
 
 
 def _first(conn: Connection, query: Select[*tuple[object, ...]]) -> Run | None:
-    return conn.execute(query.limit(1)).first()  # type: ignore[return-value]
+    return first_row(Run, conn.execute(query.limit(1)))
 
 
 def found_nothing(run: Run) -> bool:

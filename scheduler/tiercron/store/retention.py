@@ -5,7 +5,7 @@ from math import inf
 
 from sqlalchemy import Connection, case, delete, exists, select
 
-from tiercron.store import confirmations, items, standing, steps
+from tiercron.store import confirmations, health_reads, items, steps
 from tiercron.store.batches import OPEN, forget_lines
 from tiercron.store.outbox import UNSENT
 from tiercron.store.tables import (
@@ -41,7 +41,7 @@ def prune(conn: Connection, before: float, first_day: str, needed: Mapping[str, 
     undelivered = exists().where(outbox.c.run_id == runs.c.id, UNSENT)
     old = select(runs.c.id).where(runs.c.slot < before, runs.c.finished_at < before)
     old = old.where(~exists().where(batches.c.run_id == runs.c.id, OPEN))
-    unfixed = {run.id for run in standing.not_made_good(conn, inf)}
+    unfixed = {run.id for run in health_reads.not_made_good(conn, inf)}
     if needed:
         old = old.where(runs.c.slot < case(dict(needed), value=runs.c.job, else_=before))
     old = old.where(runs.c.id.not_in(kept), ~undelivered).limit(_AT_ONCE + len(unfixed))

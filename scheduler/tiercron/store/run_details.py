@@ -14,7 +14,7 @@ from tiercron.store import batches, confirmations
 from tiercron.store import outbox as messages
 from tiercron.store import steps as stored_steps
 from tiercron.store.batches import BatchView
-from tiercron.store.sql import chunks, rows
+from tiercron.store.sql import first_row, rows
 from tiercron.store.tables import (
     Attempt,
     Confirmation,
@@ -140,9 +140,8 @@ def requests_of(conn: Connection, run_id: int) -> Requests:
     usage, for_items = Usage(), Counter[tuple[str, str]]()
     for provider, model, mode, outcome, was_unmet, count, *used in conn.execute(query):
         usage += Usage(*used)
-        for_items[with_mode(provider, model, mode), FAILED_EXPECT if was_unmet else outcome] += (
-            count
-        )
+        words = FAILED_EXPECT if was_unmet else outcome
+        for_items[with_mode(provider, model, mode), words] += count
     own = (a for a in listed if not a.step.startswith(ITEM_STEPS))
     for_items -= Counter((with_mode(a.provider, a.model, a.mode), outcome_words(a)[0]) for a in own)
     return Requests(listed, usage, for_items)
@@ -154,20 +153,12 @@ def _kinds(conn: Connection, run_id: int) -> list[tuple[OutboxMessage, int]]:
     cause = case((outbox.c.path.is_(None), outbox.c.error))
     count = func.count(outbox.c.path.distinct()) + func.count() - func.count(outbox.c.path)
     query = select(func.min(outbox.c.id), count).where(outbox.c.run_id == run_id, _DELIVERY)
-    counts = dict(conn.execute(query.group_by(*alike, cause)).all())
-    found = select(*messages.SUMMARY).order_by(outbox.c.id)
-    return [
-        (message, counts[message.id])
-        for ids in chunks(sorted(counts))
-        for message in rows(OutboxMessage, conn.execute(found.where(outbox.c.id.in_(ids))))
-    ]
+    return messages.with_counts(conn, dict(conn.execute(query.group_by(*alike, cause)).all()))
 
 
 def step_named(conn: Connection, run_id: int, key: str) -> Step | None:
-    found = rows(
-        Step, conn.execute(stored_steps.SUMMARY.where(steps.c.run_id == run_id, steps.c.key == key))
-    )
-    return found[0] if found else None
+    query = stored_steps.SUMMARY.where(steps.c.run_id == run_id, steps.c.key == key)
+    return first_row(Step, conn.execute(query))
 
 
 def first_asking(details: RunDetails) -> list[Step]:

@@ -23,7 +23,7 @@ from tiercron.config.job import Job
 from tiercron.core.errors import UsageError
 from tiercron.core.outcomes import ITEM_STEPS, WITH_OUTPUT, Status, StepStatus, Trigger
 from tiercron.store import batches
-from tiercron.store.sql import bump, chunks, insert_new, rows, upsert
+from tiercron.store.sql import bump, chunks, first_row, insert_new, rows, upsert
 from tiercron.store.tables import Run, job_versions, jobs, runs, steps
 
 OPEN = runs.c.finished_at.is_(None)
@@ -112,7 +112,7 @@ def queue(conn: Connection, new: Sequence[dict[str, Any]]) -> None:
 
 def find(conn: Connection, job: str, trigger: Trigger, key: str) -> Run | None:
     its = select(*SUMMARY).where(runs.c.job == job, runs.c.trigger == trigger, runs.c.key == key)
-    return next(iter(rows(Run, conn.execute(its))), None)
+    return first_row(Run, conn.execute(its))
 
 
 def get(conn: Connection, run_id: int) -> Run:

@@ -14,7 +14,7 @@ from tiercron.config.schedule import Schedule, Slots
 from tiercron.core.outcomes import TURNS, WITH_OUTPUT, Status, StepKind, StepStatus, Trigger
 from tiercron.store import pauses
 from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, close_runs, new_run
-from tiercron.store.sql import bump, chunks, rows, upsert
+from tiercron.store.sql import bump, chunks, first_row, rows, upsert
 from tiercron.store.tables import (
     JobState,
     Run,
@@ -283,7 +283,7 @@ def _count(conn: Connection, job: Job, slots: Slots, status: Status, why: str, n
     first = slots.first
     assert first is not None
     query = select(*SUMMARY).where(runs.c.job == job.name, runs.c.slot <= first, REAL)
-    latest = next(iter(rows(Run, conn.execute(query.order_by(runs.c.slot.desc()).limit(1)))), None)
+    latest = first_row(Run, conn.execute(query.order_by(runs.c.slot.desc()).limit(1)))
     values = {"slots": slots.count, "last_slot": slots.newest[-1], "finished_at": now}
     if latest and (latest.status, latest.reason, latest.trigger) == (status, why, Trigger.SCHEDULE):
         values["slots"] += latest.slots

@@ -58,7 +58,7 @@ class NewReservation(NamedTuple):
     mode: Mode = Mode.LIVE
 
 
-class Refusal(NamedTuple):
+class BudgetRefusal(NamedTuple):
     cap: Cap
     spent: float
     final: bool
@@ -214,7 +214,7 @@ def in_batches(conn: Connection, limits: Collection[Cap]) -> dict[Cap, float]:
 
 def _refusal(
     wanted: NewReservation, cap: Cap, used: float, batched: float, held: float
-) -> Refusal | None:
+) -> BudgetRefusal | None:
     limit = cap.usd
     if wanted.mode is Mode.BATCH and (batched or held):
         # Batches hold their money for hours, so they leave half of the rest for live calls.
@@ -222,16 +222,16 @@ def _refusal(
     if used + batched + held + wanted.usd <= limit:
         return None
     final = used + batched + wanted.usd > (limit if batched else cap.usd)
-    return Refusal(cap, used, final, for_batches=final and used + wanted.usd <= cap.usd)
+    return BudgetRefusal(cap, used, final, for_batches=final and used + wanted.usd <= cap.usd)
 
 
-def reserve(conn: Connection, wanted: list[NewReservation]) -> list[Refusal | None]:
+def reserve(conn: Connection, wanted: list[NewReservation]) -> list[BudgetRefusal | None]:
     """Grant each reservation that fits under all of its caps, beside what is spent and reserved."""
-    held: dict[str, float] = {job: usd for job, usd in conn.execute(_HELD)}  # noqa: C416
+    held: dict[str, float] = dict(conn.execute(_HELD).all())
     held[""] = sum(held.values())
     totals = {cap: spent(conn, cap) for cap in {c for h in wanted for c in h.caps}}
     batched = in_batches(conn, totals)
-    verdicts: list[Refusal | None] = []
+    verdicts: list[BudgetRefusal | None] = []
     granted = []
     for reservation in wanted:
         refusals = [

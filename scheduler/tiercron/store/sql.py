@@ -17,6 +17,10 @@ def rows(kind: type[B], result: Result[*tuple[Any, ...]]) -> list[B]:
     return cast(list[B], result.all())
 
 
+def first_row(kind: type[B], result: Result[*tuple[Any, ...]]) -> B | None:
+    return cast("B | None", result.first())
+
+
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
     """Pieces that fit in an IN list."""
     return (items[start : start + 5000] for start in range(0, len(items), 5000))

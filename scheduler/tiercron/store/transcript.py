@@ -32,7 +32,7 @@ class Excerpt:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class CallRecord:
     key: str
     tool: str
     arguments: str
@@ -60,7 +60,7 @@ class Turn:
     """Made just before it, each in the place of all that went before."""
     reasoning: Excerpt | None
     text: str
-    calls: Sequence[Call]
+    calls: Sequence[CallRecord]
     sensitive: bool
 
 
@@ -159,9 +159,9 @@ class _Reader:
             bool(step and step.sensitive_reason),
         )
 
-    def _call(self, key: str, call: ToolCall, turn: str) -> Call:
+    def _call(self, key: str, call: ToolCall, turn: str) -> CallRecord:
         step, result = self._steps.get(key), self._result(key)
-        return Call(
+        return CallRecord(
             key,
             call.name,
             call.arguments,

@@ -22,7 +22,7 @@ class Event:
     """Set to None, from any thread, to withdraw an event that has not been written yet."""
 
 
-class Refusal(Enum):
+class EventRefusal(Enum):
     DISABLED = auto()
     QUEUE_FULL = auto()
     WITHDRAWN = auto()
@@ -37,22 +37,22 @@ _QUEUED = select(func.count()).where(_ITS, runs.OPEN, func.coalesce(_run.owner, 
 _INSERT = insert(tables.runs).returning(_run.id)
 
 
-def accept(conn: Connection, events: list[Event]) -> list[int | Refusal]:
+def accept(conn: Connection, events: list[Event]) -> list[int | EventRefusal]:
     """Give each event's run, which is an earlier one for a repeat, or say why it has none."""
     queued: dict[str, int] = {}
     payloads: list[tuple[int, NewStep]] = []
 
-    def run_for(job: Job, key: str | None, payload: NewStep | None) -> int | Refusal:
+    def run_for(job: Job, key: str | None, payload: NewStep | None) -> int | EventRefusal:
         if key and (known := conn.scalar(_KNOWN, {"job": job.name, "key": key})):
             return int(known)
         if payload is None:
-            return Refusal.WITHDRAWN
+            return EventRefusal.WITHDRAWN
         if not job.enabled:
-            return Refusal.DISABLED
+            return EventRefusal.DISABLED
         if job.name not in queued:
             queued[job.name] = conn.execute(_QUEUED, {"job": job.name}).scalar_one()
         if queued[job.name] >= MOST_QUEUED:
-            return Refusal.QUEUE_FULL
+            return EventRefusal.QUEUE_FULL
         queued[job.name] += 1
         row = runs.triggered(job, Trigger.WEBHOOK, key, payload.started_at, payload.started_at)
         run_id: int = conn.execute(_INSERT, row | {"has_steps": True}).scalar_one()

@@ -5,6 +5,7 @@ from datetime import datetime, tzinfo
 from decimal import Decimal
 
 from tiercron.core.clock import span, wall
+from tiercron.core.counting import counted
 from tiercron.core.outcomes import UNMET, Mode, Trigger
 from tiercron.store.batches import BatchView
 from tiercron.store.reports import Total
@@ -105,7 +106,7 @@ def with_mode(provider: str, model: str, mode: str) -> str:
 
 def batch_state(batch: BatchView, zone: tzinfo) -> str:
     said = f"{batch.id or 'a batch'} at {batch.model}"
-    count = f"{batch.requests:,} request{'s' * (batch.requests != 1)}"
+    count = counted(batch.requests, "request")
     if batch.state in ("ended", "closed"):
         said += f" answered {batch.answered:,} of {count}"
         said += "; its files are not deleted yet" * (batch.state == "ended")

@@ -16,7 +16,7 @@ from tiercron.core.errors import StoreError
 from tiercron.core.logs import log
 from tiercron.daemon.service import Daemon
 from tiercron.store import steps, webhooks
-from tiercron.store.webhooks import MOST_QUEUED, Event, Refusal
+from tiercron.store.webhooks import MOST_QUEUED, Event, EventRefusal
 from tiercron.web import access, payloads
 
 PREFIX = "/hooks/"
@@ -26,9 +26,9 @@ _LATER = {"Retry-After": "30"}
 _STOPPING = "the daemon is stopping"
 _NO_DATABASE = "the database cannot be written"
 _REFUSALS = {
-    Refusal.DISABLED: (409, "the job is not enabled", None),
-    Refusal.QUEUE_FULL: (429, f"the job has {MOST_QUEUED:,} runs queued", _LATER),
-    Refusal.WITHDRAWN: (503, _NO_DATABASE, _LATER),
+    EventRefusal.DISABLED: (409, "the job is not enabled", None),
+    EventRefusal.QUEUE_FULL: (429, f"the job has {MOST_QUEUED:,} runs queued", _LATER),
+    EventRefusal.WITHDRAWN: (503, _NO_DATABASE, _LATER),
 }
 
 
@@ -70,7 +70,7 @@ class Hooks:
         # A hash fits any database's index, however long or odd the key is.
         event = Event(job, sha256(key.encode()).hexdigest() if key else None, payload)
         run = await self._commit(event)
-        if isinstance(run, Refusal):
+        if isinstance(run, EventRefusal):
             raise HTTPException(*_REFUSALS[run])
         return JSONResponse({"run": run}, 202)
 
@@ -85,7 +85,7 @@ class Hooks:
         why = "the token or signature is wrong, or no job of this name has a webhook"
         raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
 
-    async def _commit(self, event: Event) -> int | Refusal:
+    async def _commit(self, event: Event) -> int | EventRefusal:
         if self._daemon.stopping:
             raise HTTPException(503, _STOPPING, _LATER)
         if self._runtime.store.fault:
@@ -100,11 +100,13 @@ class Hooks:
             # 503 has sent the event again, perhaps without a key.
             event.payload = None
 
-    async def _write(self, event: Event) -> int | Refusal:
+    async def _write(self, event: Event) -> int | EventRefusal:
         """Runs on the daemon's loop."""
         if self._daemon.stopping:
             raise HTTPException(503, _STOPPING, _LATER)
-        written: asyncio.Future[int | Refusal] = self._runtime.store.batch(webhooks.accept, event)
+        written: asyncio.Future[int | EventRefusal] = self._runtime.store.batch(
+            webhooks.accept, event
+        )
         # The dispatcher's write queues behind this one, and so finds the run.
         self._daemon.dispatcher.wake()
         return await written

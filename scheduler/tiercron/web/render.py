@@ -12,10 +12,10 @@ from starlette.responses import HTMLResponse, Response
 
 from tiercron.alerts.notices import affected
 from tiercron.core.clock import span, wall
+from tiercron.core.counting import counted
 from tiercron.core.redaction import printable
 from tiercron.failover.incident_texts import in_words
 from tiercron.failover.overview import EVERY_KEY
-from tiercron.health.verdict import counted
 from tiercron.store import wording
 from tiercron.store.reports import usage_of
 from tiercron.store.tables import Run

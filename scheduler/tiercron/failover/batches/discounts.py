@@ -71,7 +71,7 @@ class RunDiscounts:
         self._no_flex: set[Hop] = set()
         self._no_batch: dict[str, None] = {}
         self._full_price: dict[str, None] = {}
-        self._let_down: set[str] = set()
+        self._unanswered_in: set[str] = set()
         """The batches that gave no answer to a call of this start."""
         self._out_of_money = False
         self._lowered_cap: int | None = None
@@ -104,7 +104,7 @@ class RunDiscounts:
             asked = line.result.fixes if isinstance(line.result, Failure) else ()
             if not (new := tuple(fix for fix in asked if fix not in fixes)):
                 if not isinstance(line.result, Reply):
-                    self._let_down.add(found.tag)
+                    self._unanswered_in.add(found.tag)
                 break
             # The provider has said how to change the request, so it may still go in a batch.
             fixes += new
@@ -120,7 +120,7 @@ class RunDiscounts:
         if self._row.manual and isinstance(result, Failure):
             result = None  # A person has asked for another try.
         if cap:
-            request = replace(request, params={**request.params, "max_tokens": cap})
+            request = request.with_max_tokens(cap)
         paid = NewReservation("", "", "", "", found.usd, ()) if found.usd else None
         out = Outgoing(settings, settings.provider(hop.provider), hop, request, fixes, paid)
         key = Key(hop.provider, found.fingerprint or "", found.key or "", None)
@@ -175,13 +175,11 @@ class RunDiscounts:
 
     async def _enrol(self, sender: Sender, out: Outgoing, key: Key) -> str:
         """Returns only if the request cannot be a line, and then says why."""
-        params = out.request.params
         if self._out_of_money:
             raise self._wait(out.hop, self.times.give_up_at)
         budgeted = out.settings.budget or sender.caller.budget
-        if budgeted and self._lowered_cap and "max_tokens" not in params:
-            params = {**params, "max_tokens": self._lowered_cap}
-            out = out._replace(request=replace(out.request, params=params))
+        if budgeted and self._lowered_cap and "max_tokens" not in out.request.params:
+            out = out._replace(request=out.request.with_max_tokens(self._lowered_cap))
         try:
             admitted = await sender.admit(out, key)
         except HeldByBatches:
@@ -277,7 +275,7 @@ class RunDiscounts:
                 else ""
             )
             for batch in self._earlier
-            if batch.fault and batch.tag in self._let_down
+            if batch.fault and batch.tag in self._unanswered_in
         )
         full_price = (f"full price was paid: {why}" for why in self._full_price)
         over = self._runtime.clock() - self.times.promised_at

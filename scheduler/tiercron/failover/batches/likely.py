@@ -1,4 +1,4 @@
-"""The way that a job's unattended calls would go, as far as its file and the settings tell."""
+"""Whether a job's unattended calls would be batch, flex or live, by its file and the settings."""
 
 from typing import NamedTuple
 
@@ -10,21 +10,21 @@ from tiercron.failover.batches import caching
 from tiercron.providers import pricing
 
 
-class Way(NamedTuple):
+class LikelyMode(NamedTuple):
     mode: Mode
     share: float = 0
     """Of the price, that it saves."""
     why_live: str = ""
 
 
-def likely_way(
+def likely_mode(
     settings: Settings, job: Job, hop: Hop, usage: Usage | None = None, *, sensitive: bool
-) -> Way:
+) -> LikelyMode:
     """`usage` is the mean of the job's live calls."""
     if sensitive:
-        return Way(Mode.LIVE, why_live="sensitive text goes to a local model")
+        return LikelyMode(Mode.LIVE, why_live="sensitive text goes to a local model")
     if not (job.schedule or job.after or job.webhook):
-        return Way(Mode.LIVE, why_live="the job runs only by hand, and such calls are live")
+        return LikelyMode(Mode.LIVE, why_live="the job runs only by hand, and such calls are live")
     batches = not job.is_agent and bool(pricing.discount(settings, hop, Mode.BATCH))
     cached = bool(
         batches
@@ -37,9 +37,9 @@ def likely_way(
     )
     for mode in modes:
         if share := pricing.discount(settings, hop, mode):
-            return Way(mode, share)
+            return LikelyMode(mode, share)
     if cached:
-        return Way(Mode.LIVE, why_live=caching.CACHE_IS_CHEAPER)
+        return LikelyMode(Mode.LIVE, why_live=caching.CACHE_IS_CHEAPER)
     lack = "an agent needs the flex tier, and {} has none" if job.is_agent else "{} has no discount"
     fix = f"if it has, set providers.{hop.provider}.discounts"
-    return Way(Mode.LIVE, why_live=f"{lack.format(hop)} that tiercron knows of; {fix}")
+    return LikelyMode(Mode.LIVE, why_live=f"{lack.format(hop)} that tiercron knows of; {fix}")

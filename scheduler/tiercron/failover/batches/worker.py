@@ -38,8 +38,7 @@ class BatchWorker:
         runtime, pools = self._runtime, self._gateway.pools
         if self._busy >= _AT_ONCE:
             return
-        providers = runtime.home.settings.providers.values()
-        keys = [key.fingerprint for provider in providers for key in pools.own_keys(provider)]
+        keys = pools.keyring.fingerprints()
         about = runtime.owner, keys, runtime.clock(), _AT_ONCE - self._busy, run_id
         claimed = await runtime.store.write(batch_work.claim, *about)
         await asyncio.gather(*(self._advance(row, run) for row, run in claimed))
@@ -86,8 +85,7 @@ class BatchWorker:
             await progress.change(owner=row.owner)  # To read it again: a write may be under way.
         except (StoreError, TakenOver):
             raise
-        except (
-            Exception
-        ) as error:  # Its run goes on live; the daemon's other runs are not to suffer.
+        except Exception as error:
+            # Its run goes on with live calls, and the daemon's other runs are not affected.
             log("batch.crashed", logging.ERROR, run=row.run_id, exc_info=error)
             await progress.change(awaited=False, fault="met a fault in tiercron (see the log)")

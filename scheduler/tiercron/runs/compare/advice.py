@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.messages import Hop, Usage
-from tiercron.failover.batches.likely import likely_way
+from tiercron.failover.batches.likely import likely_mode
 from tiercron.providers import pricing
 from tiercron.routing.plan import plan_route
 from tiercron.runs.compare.verdicts import Verdict
@@ -88,7 +88,7 @@ def _saving_of_ready_by(
     route = plan_route(settings, job)
     if job.ready_by or not (route.model and cost.monthly_usd):
         return None
-    way = likely_way(settings, job, route.model, usage, sensitive=bool(route.kept_local))
+    way = likely_mode(settings, job, route.model, usage, sensitive=bool(route.kept_local))
     return round(cost.monthly_usd * way.share, 6) or None
 
 

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from tiercron.config.job import Destination, FileDelivery, HttpDelivery
+from tiercron.core.counting import counted
 from tiercron.core.items import ItemResult
 from tiercron.runs import templates
 from tiercron.runs.delivery import readable, run_delivery
@@ -271,4 +272,4 @@ def _as_text(entries: Iterable[_Entry], *, markdown: bool = False) -> str:
 
 
 def _items(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}item{'s' * (count != 1)}"
+    return counted(count, f"{kind}item")

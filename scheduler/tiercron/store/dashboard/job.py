@@ -16,7 +16,7 @@ from sqlalchemy import (
 
 from tiercron.core.outcomes import WITH_OUTPUT, Status
 from tiercron.store.runs import OPEN, REAL, SUMMARY, has_status
-from tiercron.store.sql import rows
+from tiercron.store.sql import first_row, rows
 from tiercron.store.tables import Run, runs
 
 _ITS = runs.c.job == bindparam("name")
@@ -75,7 +75,7 @@ _LAST_FAILED = (
 
 def last_failed(conn: Connection, job: str) -> Run | None:
     """The latest run that failed, was blocked or left items undone."""
-    return next(iter(rows(Run, conn.execute(_LAST_FAILED, {"name": job}))), None)
+    return first_row(Run, conn.execute(_LAST_FAILED, {"name": job}))
 
 
 class Measured(NamedTuple):

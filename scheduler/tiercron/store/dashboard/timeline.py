@@ -22,8 +22,8 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from tiercron.core.outcomes import Status
+from tiercron.store.health_reads import ANY_NOTABLE, GAPS, IN_AN_OUTAGE
 from tiercron.store.runs import OPEN, REAL
-from tiercron.store.standing import ANY_NOTABLE, GAPS, IN_AN_OUTAGE
 from tiercron.store.tables import jobs, runs
 
 HOUR = 3600

@@ -10,11 +10,11 @@ from tiercron.alerts.subjects import Kind, split
 from tiercron.config.catalog import Catalog
 from tiercron.config.presets import PRESETS
 from tiercron.config.provider import Provider
+from tiercron.core.counting import counted
 from tiercron.core.outcomes import Outcome
 from tiercron.failover.incident_texts import fix_for
 from tiercron.failover.keys import KEYLESS
 from tiercron.failover.overview import EVERY_KEY, KeyView, overview
-from tiercron.health.verdict import counted
 from tiercron.store import incidents, keys
 from tiercron.store.tables import Incident
 from tiercron.web.pages.context import Context
