@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
+from shlex import quote
 
 from tiercron.alerts.subjects import Kind, split
 from tiercron.core.clock import span, wall
@@ -70,7 +71,8 @@ def recovery(
         when = f"{how}, {lasted} after {wall(incident.opened_at, zone)}."
         if count := set_aside.get(incident.subject):
             some = count_of(count)
-            when += f" But {some} set aside: see `tiercron items {split(incident.subject)[1]}`."
+            job = quote(split(incident.subject)[1])
+            when += f" But {some} set aside: see `tiercron items {job}`."
         parts.append(_join(f"Over: {incident.title}.", when, affected(incident, jobs)))
     kind, name = split(shown[0].subject)
     return _message(f"{_NAMES[kind].format(name)} recovered", parts, len(shown))

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from shlex import quote
 
 from sqlalchemy import Connection
 
@@ -32,7 +33,7 @@ def failure(run: Run, result: Run | RunResult) -> IncidentEvent:
         words = "left items undone"
         body = _NEXT_SENTENCE.sub(".\n", reason or "") + ".\nThe other items were delivered. "
         if result.items_ok is None:  # One call was made about them all.
-            body += f"See `tiercron show {run.id}` and `tiercron items {run.job}`."
+            body += f"See `tiercron show {run.id}` and `tiercron items {quote(run.job)}`."
         else:
             body += f"`tiercron show {run.id}` names these; "
             body += f"`tiercron retry {run.id}` tries them again."

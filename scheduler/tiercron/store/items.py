@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from shlex import quote
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, delete, func, select, text, update
@@ -215,7 +216,7 @@ def forget(conn: Connection, job: str, keys: Sequence[str]) -> int:
         k for some in chunks(storable) for k in conn.scalars(query.where(items.c.key.in_(some)))
     ]
     if unknown := set(keys).difference(gone):
-        see = f"`tiercron items {job} --json` lists the keys"
+        see = f"`tiercron items {quote(job)} --json` lists the keys"
         raise UsageError(f"{job} has no item {min(unknown)!r}, so nothing was forgotten; {see}")
     return len(gone)
 

@@ -1,6 +1,7 @@
 """Start the runs that a command performs itself: by hand, again, as a replay, as a backfill."""
 
 from collections.abc import Sequence
+from shlex import quote
 from typing import Any
 from uuid import uuid4
 
@@ -88,7 +89,9 @@ def retry(
     if run.finished_at is None:
         raise UsageError(f"run {run_id} is still {run.status}; `tiercron cancel {run_id}` ends it")
     if run.status == Status.OK:
-        raise UsageError(f"run {run_id} was ok; for a fresh run, use `tiercron run {run.job}`")
+        raise UsageError(
+            f"run {run_id} was ok; for a fresh run, use `tiercron run {quote(run.job)}`"
+        )
     if run.slots > 1:
         raise UsageError(
             f"run {run_id} stands for {run.slots} slots; `tiercron backfill` runs them"
@@ -96,7 +99,7 @@ def retry(
     if other := _replaced_by(conn, run):
         raise UsageError(
             f"the slot of run {run_id} has another run, {other.id}, which is {other.status}; "
-            f"`tiercron run {run.job} --slot TIME` would deliver it a second time"
+            f"`tiercron run {quote(run.job)} --slot TIME` would deliver it a second time"
         )
     if run.trigger == Trigger.REPLAY and job.input_names and not run.has_steps:
         raise UsageError(f"run {run_id} is a replay whose inputs are no longer kept; replay again")
@@ -182,7 +185,8 @@ def replay(conn: Connection, source: Run, job: Job, owner: str, now: float) -> R
     if job.input_names and not read:
         raise UsageError(
             f"run {source.id} has no stored inputs: it read none, or they are past `keep_inputs` "
-            f"or `input_storage`. `tiercron run {job.name} --no-deliver` tries the job on new ones"
+            f"or `input_storage`. `tiercron run {quote(job.name)} --no-deliver` tries the job on "
+            "new ones"
         )
     for name, spec in job.inputs.items():
         if isinstance(spec, CommandInput) and f"input/{name}" not in read:

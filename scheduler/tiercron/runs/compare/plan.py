@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from shlex import quote
 
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
@@ -212,7 +213,7 @@ def _require_cases(plan: ComparisonPlan) -> None:
         why = " that today's job file can use" if left_out[UNUSABLE] else ""
         raise UsageError(
             f"{name} has no stored case{why}. Its ok runs leave cases for as long as `keep_inputs` "
-            f"says, and so does `tiercron run {name} --no-deliver`"
+            f"says, and so does `tiercron run {quote(name)} --no-deliver`"
         )
     for wanted in plan.comparer.fields:
         # On a field that no answer has, any model would agree.

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from hashlib import sha256
+from shlex import quote
 
 from sqlalchemy import Connection
 
@@ -236,7 +237,7 @@ async def _load(run: JobRun, name: str, *, fresh: bool) -> Sequence[tuple[str, s
             run.inputs[name] = await run.scanned(text, f"input {name}")
         return missing
     if name == run.job.for_each:
-        fix = f"`tiercron run {run.job.name} --no-deliver` reads it anew"
+        fix = f"`tiercron run {quote(run.job.name)} --no-deliver` reads it anew"
         raise Failed(f"input {name} was stored as one text, and is a list now; {fix}")
     text = result["text"]
     run.share(key, text)

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from tiercron.config.job import CommandInput, Format, Input, JobInput, UrlInput
@@ -223,7 +224,9 @@ def _say_what_is_left_out(run: JobRun, name: str, found: ItemList, stored: Docum
     if found.dropped:
         run.notes.append(f"{count_of(len(found.dropped))} done by another run meanwhile")
     if found.set_aside:
-        run.notes.append(f"{count_of(found.set_aside)} set aside; see `tiercron items {job.name}`")
+        run.notes.append(
+            f"{count_of(found.set_aside)} set aside; see `tiercron items {quote(job.name)}`"
+        )
     run.notes += (f"input {name}: {layout}" for layout in stored.get("layouts", ()))
     if found.size and (repeats := stored.get("repeats")):
         some, count = ("item", "counts") if repeats == 1 else ("items", "count")
@@ -256,7 +259,7 @@ async def _leave_out_blocked(run: JobRun, name: str, found: ItemList) -> None:
     if len(blocked) < len(found):
         found.dropped.update(blocked)
         run.notices.append(notice := f"{count_of(len(blocked))} left out of input {name}")
-        see = f"`tiercron items {job.name}` names what is left out"
+        see = f"`tiercron items {quote(job.name)}` names what is left out"
         run.items.shortfall = Failed(f"{notice}: {failed[0].reason}; {see}")
 
 
