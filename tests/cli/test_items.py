@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 import yaml
 
+from tests.agent.test_show import here
 from tests.routing.test_privacy import CARD
 from tiercron.drill.simulator import Response
 
@@ -79,29 +80,33 @@ def test_a_large_run_is_summed_up(folder):
         assert each["usage"]["input_tokens"] == total["input_tokens"] > 0
 
 
+def items(folder, *args):
+    return json.loads(here(folder, "items", "job", *args, "--json"))
+
+
 def test_items_are_listed_and_forgotten(folder):
     triage(folder)
-    assert "no run has done one yet" in folder.cli("items", "job").stdout
+    assert "no run has done one yet" in here(folder, "items", "job")
     for good in 1, 2, 3:
         triage(folder, good)
         folder.cli("run", "job", code=1)
-    found = folder.json("items", "job")
+    found = items(folder)
     assert found["counts"] == {"done": 3, "failed": 0, "blocked": 0, "set-aside": 2}
     assert [item["tries"] for item in found["items"]] == [3, 3, 0, 0, 0]
-    text = folder.cli("items", "job", "--status", "set-aside").stdout
+    text = here(folder, "items", "job", "--status", "set-aside")
     assert "\x07" not in text and "card number" in text and "T-1" not in text
 
     wrong = folder.cli("items", "job", "--forget", "T-1", "--forget", "T-9", code=2)
     assert "no item 'T-9', so nothing was forgotten" in wrong.stderr
     assert "job" in folder.cli("items", "jbo", code=2).stderr
     assert "needs --status" in folder.cli("items", "job", "--forget-all", code=2).stderr
-    assert folder.json("items", "job", "--forget", "T-1") == {"forgotten": 1}
+    assert items(folder, "--forget", "T-1") == {"forgotten": 1}
     assert folder.json("run", "job")["items"]["ok"] == 1
 
     triage(folder, prompt="An edit gives {{ item.body }} another chance.")
-    assert folder.json("items", "job")["counts"]["set-aside"] == 0
-    assert folder.json("items", "job", "--status", "failed", "--forget-all") == {"forgotten": 1}
-    assert [item["key"] for item in folder.json("items", "job", "--limit", 1)["items"]] == [CARD]
+    assert items(folder)["counts"]["set-aside"] == 0
+    assert items(folder, "--status", "failed", "--forget-all") == {"forgotten": 1}
+    assert [item["key"] for item in items(folder, "--limit", 1)["items"]] == [CARD]
 
 
 def test_check_and_drill_touch_no_source_and_send_nothing(folder, sim):
