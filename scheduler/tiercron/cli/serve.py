@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _OPEN_FILES = 10_240
 _COLLECT_EVERY = 20
+_COLLECT_AFTER = 500_000
+"""New objects. A thousand runs under way have half as many, and none of them is garbage."""
 
 
 @click.command()
@@ -75,6 +77,7 @@ async def _serve(
         log("ready", home=str(home.root), jobs=len(daemon.catalog.jobs))
         tell_systemd("READY=1")
         gc.freeze()
+        gc.set_threshold(_COLLECT_AFTER)
         daemon.timer.every("collect garbage", _COLLECT_EVERY, _collect_garbage)
         await daemon.until(stop)
         tell_systemd("STOPPING=1")
