@@ -4,12 +4,13 @@ The transport is pyqwest. It follows no redirect, keeps no cookie, unpacks nothi
 a request twice. Its connections are shared by all threads and event loops of the process.
 """
 
+import asyncio
 import os
 import re
 import ssl
 import zlib
 from collections.abc import Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
@@ -19,6 +20,7 @@ import httpx
 
 from tiercron.core.proxies import proxy_for
 from tiercron.core.spool import Spool
+from tiercron.core.stream_pauses import StreamPauses
 
 _CONNECT_TIMEOUT = 10
 _IDLE = 4  # Seconds. Many servers close at five, and a request sent just then would be lost.
@@ -195,17 +197,21 @@ async def read_body(response: httpx.Response, body: bytearray | Spool, limit: in
     inflater = _Inflater() if "gzip" in packing or packing == "deflate" else None
     received = 0
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    async with aclosing(aiter(response.stream)) as chunks:  # type: ignore[type-var]
-        async for chunk in chunks:
-            received += len(chunk)
-            if inflater:
-                inflater.unpack(chunk, body, limit)
-            else:
-                body.extend(chunk)
-            if max(received, len(body)) > limit:
-                raise TooLarge(f"the reply is over the limit of {limit >> 20} MiB")
-            if isinstance(body, Spool):
-                await body.wait_for_turn()
+    streamed = response.headers.get("content-type", "").startswith("text/event-stream")
+    with StreamPauses(asyncio.get_running_loop().time) if streamed else nullcontext() as pauses:
+        async with aclosing(aiter(response.stream)) as chunks:  # type: ignore[type-var]
+            async for chunk in chunks:
+                received += len(chunk)
+                if inflater:
+                    inflater.unpack(chunk, body, limit)
+                else:
+                    body.extend(chunk)
+                if received > limit or len(body) > limit:
+                    raise TooLarge(f"the reply is over the limit of {limit >> 20} MiB")
+                if isinstance(body, Spool):
+                    await body.wait_for_turn()
+                elif pauses and (pause := pauses.after_chunk()):
+                    await asyncio.sleep(pause)
     if inflater and received and not inflater.ended:
         raise httpx.DecodingError("the reply's compression is broken")
 
