@@ -51,9 +51,9 @@ async def test_a_list_goes_in_one_batch_for_half_the_price(night, api):
         await night.until(2.5 * HOUR)
     (run,) = night.runs()
     assert (run["status"], run["reason"], outputs(run)) == ("ok", None, answers(70))
-    assert modes(night) == {"batch": 70} and len(night.sim.batches.made) == 1
+    assert modes(night) == {"live": 1, "batch": 69} and len(night.sim.batches.made) == 1
     assert len(night.messages) == 1 and not night.rows("SELECT * FROM incidents")
-    assert booked(night, "saved_usd") == pytest.approx(booked(night))
+    assert booked(night, "saved_usd") == pytest.approx(night.sim.bill(mode="batch"))
     assert not night.rows("SELECT * FROM batch_lines")
     assert_nothing_left(night)
 

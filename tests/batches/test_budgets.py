@@ -44,7 +44,7 @@ async def test_a_list_whose_real_cost_fits_is_done_in_several_batches(night):
     with_discounts(night, budget={"daily_usd": 0.1})
     nightly(night, items=100)
     run = await one_night(night, 3)
-    assert outputs(run) == answers(100) and modes(night) == {"batch": 100}
+    assert outputs(run) == answers(100) and modes(night) == {"live": 1, "batch": 99}
     assert 1 < len(night.sim.batches.made) <= 4 and not run["reason"]
     assert_nothing_left(night)
 
@@ -78,6 +78,7 @@ async def test_a_live_call_that_needs_a_batchs_money_has_it_cancelled(night):
     night.sim.batches.script = BatchScript(stalls_after=0)
     await one_night(night, 2)
     assert [run["status"] for run in night.runs()] == ["ok", "ok"] and not night.messages
+    assert "was cancelled to free budget for a live call, so 3 of 3" in night.runs()[0]["reason"]
 
 
 @virtual

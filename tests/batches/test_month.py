@@ -11,7 +11,7 @@ from tests.support.night import DAY, HOUR, in_virtual_time
 from tiercron.drill.simulator.batches import BatchScript
 
 NIGHTS = 30 if os.environ.get("TIERCRON_LONG") else 2
-JOBS = {"one": 0, "short": 5, "long": 40, "claude": 0, "claudes": 12}
+JOBS = {"one": 0, "short": 5, "long": 41, "claude": 0, "claudes": 12}
 TROUBLES = [
     {"stalls_after": 0},
     {"stalls_after": 0.6, "cancelling_takes": 600},

@@ -123,7 +123,14 @@ class Daemon:
             job = self.catalog.jobs.get(run.job)
             return job is not None and version_of(job) != run.job_version
 
-        return BatchWorker(self.engine.runtime, self.engine.gateway, self.engine.client, edited)
+        def ready_at(run: Run) -> float:
+            job = self.catalog.jobs.get(run.job)
+            return (
+                run.slot + job.ready_by.window(run.slot) if job and job.ready_by else run.deadline
+            )
+
+        engine = self.engine
+        return BatchWorker(engine.runtime, engine.gateway, engine.client, edited, ready_at)
 
     async def _reload(self) -> None:
         if await asyncio.to_thread(self._watcher.poll):

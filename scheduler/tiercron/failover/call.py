@@ -76,6 +76,8 @@ class Caller:
     """Per conversation and hop, the changes that were needed, which later turns begin with."""
     discounts: "RunDiscounts | None" = None
     """Set for a run that has time to wait for a batch or the flex tier."""
+    sample: bool = False
+    """An item that goes live, to show that the job works before its list goes in a batch."""
 
     @property
     def name(self) -> str:

@@ -17,7 +17,7 @@ from tiercron.runs.inputs import file_marks, input_steps, list_inputs
 from tiercron.runs.inputs.sources import Read, read_source
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.runner import ByHand, Runner
-from tiercron.store import followers, manual_runs, outbox, runs, steps
+from tiercron.store import batches, followers, manual_runs, outbox, runs, steps
 from tiercron.store.blobs import Document
 from tiercron.store.manual_runs import LeftAlone
 from tiercron.store.runs import RunResult
@@ -121,12 +121,23 @@ class Session:
 
     async def _retry(self, run_id: int, job: Job, fresh: bool) -> list[int]:
         store = self._runtime.store
+        await self._collect_batches(run_id)
         # `when` is not asked again once a run has got past it, perhaps with `--force`.
         stored = await store.read(steps.of_run, run_id)
         begun = not fresh and any(step.kind != StepKind.INPUT for step in stored)
         row = await store.write(manual_runs.retry, run_id, job, *self._me, fresh)
         how = replace(self._how, force=begun or row.trigger == Trigger.REPLAY)
         return await self._perform(row, job, how)
+
+    async def _collect_batches(self, run_id: int) -> None:
+        """Their answers are paid for, and no daemon may have been there to fetch them."""
+        engine, found = self._engine, await self._runtime.store.read(batches.unfinished)
+        if any(batch.run == run_id and not batch.awaited for batch in found):
+            from tiercron.failover.batches.worker import BatchWorker
+
+            left = await BatchWorker(self._runtime, engine.gateway, engine.client).wind_up(run_id)
+            if any(batch.state != "ended" for batch in left):
+                self._how.say("Its batch has not ended yet, so some answers may be paid for twice.")
 
     async def go_on(self, run_id: int, job: Job) -> list[int]:
         """For a run that a person has let go on. It is left to the daemon, if there is one."""

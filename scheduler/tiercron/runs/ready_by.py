@@ -18,12 +18,12 @@ async def use_discounts(run: JobRun) -> None:
     row, job, runtime = run.row, run.job, run.runtime
     if not row or row.trial or row.trigger not in _UNATTENDED:
         return
-    times, calls = _NO_TIME, 1
+    times, calls = _NO_TIME, len(run.items.lists[job.for_each]) if job.for_each else 1
     if job.ready_by and not row.manual:
         ending = time_to_deliver(row.deadline - row.slot)
         promised_at = row.slot + job.ready_by.window(row.slot)
         ready_at = min(promised_at, row.deadline - ending)
-        calls, pace = len(run.items.lists[job.for_each]) if job.for_each else 1, None
+        pace = None
         if calls > 1:
             fewest = min(calls // 4 + 1, _CALLS_TO_SHOW_A_LIMIT)
             pace = await runtime.store.read(batches.live_pace, job.name, row.id, fewest)

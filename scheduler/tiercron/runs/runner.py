@@ -34,7 +34,7 @@ from tiercron.runs.items.each_item import EachItem
 from tiercron.runs.job_run import JobRun, MakeOutput
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
-from tiercron.store import runs
+from tiercron.store import batches, runs
 from tiercron.store.outputs import NO_ITEMS, UNCHANGED
 from tiercron.store.owners import PollState
 from tiercron.store.runs import RunResult
@@ -56,7 +56,7 @@ async def run_job(run: JobRun, force: bool) -> Delivery:
         if why := await input_steps.nothing_to_do(run, force=force or begun):
             raise Skipped(why)
         await prompt.extract(run)
-    if job.ready_by or (run.row and run.row.waits_for == "batch"):
+    if job.ready_by or await _has_batches(run):
         from tiercron.runs.ready_by import use_discounts
 
         await use_discounts(run)
@@ -77,6 +77,14 @@ async def run_job(run: JobRun, force: bool) -> Delivery:
     await run.gateway.inspect(run.caller, run.output["text"], job.agent, "the output")
     wanted = job.deliver or job.deliver_if or job.approve or job.title
     return await run_delivery.prepare(run) if wanted else Delivery()
+
+
+async def _has_batches(run: JobRun) -> bool:
+    """From before `ready_by` was taken out of its job."""
+    row = run.row
+    if not row or not (row.waiting_since or row.interruptions or row.manual):
+        return False  # This is its first start.
+    return bool(await run.runtime.store.read(batches.of_run, row.id))
 
 
 def _maker_of_output(run: JobRun) -> MakeOutput:

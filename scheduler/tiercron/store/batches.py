@@ -95,7 +95,7 @@ class NewBatch(NamedTuple):
         counts = dict.fromkeys(
             ("held_usd", "lines", "size", "ran", "answered", "tries", "last_tries"), 0
         )
-        start = {"state": State.DRAFT, "awaited": True, "in_turn": False}
+        start = {"state": State.DRAFT, "awaited": True, "in_turn": False, "makes_room": False}
         return given | self.hop._asdict() | counts | start | {"next_at": self.give_up_at}
 
 
@@ -147,14 +147,14 @@ class FoundLine(NamedTuple):
     awaited: bool
     give_up_at: float
     provider_id: str | None
+    fault: str | None
     at: float
     usd: float | None
     result: str | None
 
 
-_FIND = select(
-    batch_lines.c.id, *batches.c[FoundLine._fields[:-3]], *batch_lines.c[FoundLine._fields[-3:]]
-).where(
+_FOUND = *batches.c[FoundLine._fields[:-3]], *batch_lines.c[FoundLine._fields[-3:]]
+_FIND = select(batch_lines.c.id, *_FOUND).where(
     batch_lines.c.run_id == bindparam("run"),
     batch_lines.c.id.in_(bindparam("ids", expanding=True)),
     batches.c.tag == batch_lines.c.tag,
@@ -172,6 +172,17 @@ def find_lines(conn: Connection, wanted: list[tuple[int, str]]) -> list[FoundLin
         for row in conn.execute(_FIND, {"run": run_id, "ids": its})
     }
     return [found.get(each) for each in wanted]
+
+
+def asked_again(conn: Connection, run_id: int) -> dict[str, FoundLine]:
+    """By step, the lines of faulty batches for which the run has since made another call."""
+    again = select(attempts.c.step).where(
+        attempts.c.run_id == run_id, attempts.c.mode != Mode.BATCH
+    )
+    its = batch_lines.c.run_id == run_id, batches.c.tag == batch_lines.c.tag
+    query = select(batch_lines.c.step, *_FOUND).where(*its, batches.c.fault.is_not(None))
+    found = conn.execute(query.where(batch_lines.c.step.in_(again)))
+    return {row.step: FoundLine(*row[1:]) for row in found}
 
 
 def mark_unfit(conn: Connection, unfit: list[tuple[int, str, float, str]]) -> None:
@@ -193,23 +204,22 @@ def unfinished(conn: Connection) -> list[BatchView]:
 
 
 def bring_forward(
-    conn: Connection, which: ColumnElement[bool], cancel_at: float, give_up_at: float | None = None
+    conn: Connection, which: ColumnElement[bool], cancel_at: float, **values: Any
 ) -> None:
     """Have these batches cancelled no later than then."""
     later = update(batches).where(which, OPEN, batches.c.awaited, batches.c.cancel_at > cancel_at)
-    values = {"cancel_at": cancel_at} | ({"give_up_at": give_up_at} if give_up_at else {})
-    conn.execute(later.values(values).values(next_at=AT_ONCE))
+    conn.execute(later.values(cancel_at=cancel_at, next_at=AT_ONCE, **values))
 
 
 def follow_times(conn: Connection, run_id: int, cancel_at: float, give_up_at: float) -> None:
-    bring_forward(conn, batches.c.run_id == run_id, cancel_at, give_up_at)
+    bring_forward(conn, batches.c.run_id == run_id, cancel_at, give_up_at=give_up_at)
 
 
 def make_room(conn: Connection, cap: spending.Cap, but: Collection[str], now: float) -> None:
     """Cancel the batches whose money a live call needs."""
     holding = (batches.c.held_usd > 0) & batches.c.day.startswith(cap.period)
     holding &= batches.c.tag.not_in(but) & (batches.c.job == (cap.job or batches.c.job))
-    bring_forward(conn, holding, now)
+    bring_forward(conn, holding, now, makes_room=True)
 
 
 def hand_over(conn: Connection, run_id: int, wanted: Collection[str] | None, now: float) -> None:
@@ -280,7 +290,12 @@ def live_pace(conn: Connection, job: str, before: int, fewest: int) -> tuple[int
     count = func.sum(case((attempts.c.outcome == Outcome.OK, 1), else_=0))
     seconds = func.max(attempts.c.at + attempts.c.seconds) - func.min(attempts.c.at)
     live = attempts.c.run_id.in_(latest), attempts.c.mode == Mode.LIVE, attempts.c.task == ""
-    query = select(count, seconds).where(*live).group_by(attempts.c.run_id).having(count >= fewest)
+    # The hours between a first live call and those after the batch say nothing about the pace.
+    early = exists().where(
+        batches.c.run_id == attempts.c.run_id, batches.c.created_at >= attempts.c.at
+    )
+    query = select(count, seconds).where(*live, ~early)
+    query = query.group_by(attempts.c.run_id).having(count >= fewest)
     found = conn.execute(query.order_by(attempts.c.run_id.desc()).limit(1)).first()
     return (int(found[0]), float(found[1])) if found else None
 

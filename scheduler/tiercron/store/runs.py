@@ -280,6 +280,12 @@ def cancel(conn: Connection, run_id: int, now: float) -> None:
     bump(conn, "claims")
 
 
+_BATCH_NOT_USED = (
+    "the deadline passed before it could use its batch; while its inputs are kept, "
+    "a retry uses what the batch has answered and pays only for the rest"
+)
+
+
 def expire(conn: Connection, now: float) -> list[Run]:
     """End the runs whose deadline passed while nobody was running them."""
     late = UNOWNED & (runs.c.deadline <= now) & ~_IN_LINE
@@ -287,7 +293,10 @@ def expire(conn: Connection, now: float) -> list[Run]:
         return []
     unstarted = late & runs.c.started_at.is_(None)
     missed = close_runs(conn, unstarted, Status.MISSED, "still queued at its deadline", now)
-    why = "the deadline passed: " + func.coalesce(runs.c.reason, "")
+    why = case(
+        (runs.c.waits_for == "batch", _BATCH_NOT_USED),
+        else_="the deadline passed: " + func.coalesce(runs.c.reason, ""),
+    )
     return missed + close_runs(conn, late, Status.FAILED, why, now)
 
 

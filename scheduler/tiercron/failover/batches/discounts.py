@@ -1,6 +1,7 @@
 """The cheapest way for each call of a run that has time: a batch, else flex, else live."""
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import NamedTuple
@@ -34,6 +35,8 @@ _FAILURES, _PAUSE = 3, 60 * 3600
 """After so many runs whose batches answered nothing, the job does without for so long."""
 _WENT_LIVE = ", so {:,} of {:,} requests were left to live calls at full price"
 _MOST_FIXES = 3
+_LONGEST_UNTRIED = 40
+"""A wrong batch of so many lines costs as much as the 20 live calls that stop a wrong list."""
 _FEWEST_ANSWERS, _LOWEST_CAP = 3, 256
 
 
@@ -71,14 +74,23 @@ class RunDiscounts:
         self._no_flex: set[Hop] = set()
         self._no_batch: dict[str, None] = {}
         self._full_price: dict[str, None] = {}
-        self._unanswered_in: set[str] = set()
-        """The batches that gave no answer to a call of this start."""
+        self._unanswered: dict[str, FoundLine] = {}
+        """By step, the lines whose calls had to be made again, in any start of the run."""
         self._out_of_money = False
         self._lowered_cap: int | None = None
+
+    @property
+    def needs_sample(self) -> bool:
+        """Whether an item must get a good live answer before the rest are paid for at once."""
+        return self._may_batch and self._calls > _LONGEST_UNTRIED
 
     async def load(self) -> None:
         store, run_id, times = self._runtime.store, self._row.id, self.times
         self._earlier = await store.read(batches.of_run, run_id)
+        if any(batch.fault for batch in self._earlier):
+            for step, line in (await store.read(batches.asked_again, run_id)).items():
+                if not (line.result and isinstance(forms.unpack_result(line.result)[0], Reply)):
+                    self._unanswered[step] = line
         if times.cancel_at and any(batch.awaited for batch in self._earlier):
             await store.write(batches.follow_times, run_id, times.cancel_at, times.give_up_at)
         if self._may_batch and sum(batch.answered for batch in self._earlier) >= _FEWEST_ANSWERS:
@@ -104,7 +116,7 @@ class RunDiscounts:
             asked = line.result.fixes if isinstance(line.result, Failure) else ()
             if not (new := tuple(fix for fix in asked if fix not in fixes)):
                 if not isinstance(line.result, Reply):
-                    self._unanswered_in.add(found.tag)
+                    self._unanswered[call.step] = found
                 break
             # The provider has said how to change the request, so it may still go in a batch.
             fixes += new
@@ -136,7 +148,7 @@ class RunDiscounts:
         call, hop = sender.call, out.hop
         await pricing.warm(out.settings, hop, discounts=True)
         fixes = self._next_fixes.get(call.step, ())
-        if sender.caller.sensitive_reason or fixes is None or not self._may_batch:
+        if _must_be_live(sender.caller) or fixes is None or not self._may_batch:
             return
         if pricing.discount(out.settings, hop, Mode.BATCH):
             if await self._cache_is_cheaper(out):
@@ -231,11 +243,11 @@ class RunDiscounts:
         """The batch worker wakes the run, also when time is up, so this is only a backstop."""
         now = self._runtime.clock()
         later = max(give_up_at, now) + max(5, 2 * poll_interval(self._row.slot, give_up_at))
-        return NotNow(f"its batch at {hop} has not ended", later, waits_for="batch")
+        return NotNow(f"it waits for its batch at {hop}", later, waits_for="batch")
 
     def takes_flex(self, caller: Caller, out: Outgoing) -> bool:
         settings, hop = out.settings, out.hop
-        if not self.times.cancel_at or caller.sensitive_reason or hop in self._no_flex:
+        if not self.times.cancel_at or _must_be_live(caller) or hop in self._no_flex:
             return False
         # An agent's hook or plugin tool has a deadline of its own, which flex would pass.
         of_a_plugin = not (self._may_batch or out.request.conversation)
@@ -267,20 +279,25 @@ class RunDiscounts:
 
     def notes(self) -> list[str]:
         """For the run's reason: whether it was late, and why it paid the full price."""
-        faults = (
-            f"the batch at {batch.provider}/{batch.model} {batch.fault}"
-            + (
-                _WENT_LIVE.format(batch.lines - batch.answered, batch.lines)
-                if batch.provider_id
-                else ""
-            )
-            for batch in self._earlier
-            if batch.fault and batch.tag in self._unanswered_in
+        which = "a" if len(self._earlier) > 1 else "the"
+        counts = Counter(
+            (f"{which} batch at {line.provider}/{line.model} {line.fault}", bool(line.provider_id))
+            for line in self._unanswered.values()
+            if line.fault
         )
+        total = max(self._calls, len(self._unanswered))
+        faults = [
+            fault + (_WENT_LIVE.format(count, total) if was_sent else "")
+            for (fault, was_sent), count in counts.most_common(3)
+        ]
         full_price = (f"full price was paid: {why}" for why in self._full_price)
         over = self._runtime.clock() - self.times.promised_at
         late = [f"it was ready {span(over)} after `ready_by`"] if over >= 1 else []
-        return [*late, *list(dict.fromkeys(faults))[:3], *list(full_price)[:3]]
+        return [*late, *faults, *list(full_price)[:3]]
+
+
+def _must_be_live(caller: Caller) -> bool:
+    return bool(caller.sensitive_reason or caller.sample)
 
 
 def _id(call: Call, fixes: tuple[ParameterFix, ...]) -> str:

@@ -15,7 +15,7 @@ from tiercron.core.messages import Hop
 from tiercron.core.outcomes import Failure, Outcome, Scope
 from tiercron.failover import policy
 from tiercron.failover.batches import forms, settling
-from tiercron.failover.batches.times import late_poll_interval, poll_interval
+from tiercron.failover.batches.times import late_poll_interval, poll_interval, wait_for_cancel
 from tiercron.failover.gateway import Gateway
 from tiercron.failover.hop_failures import describe
 from tiercron.failover.keys import Key
@@ -43,13 +43,21 @@ _FAULTS = {
     BatchState.CANCELLED: "was cancelled at the provider",
 }
 _TOO_SLOW = "was not done in time"
+_MADE_ROOM = "was cancelled to free budget for a live call"
 
 
 class BatchProgress:
     def __init__(
-        self, runtime: Runtime, gateway: Gateway, client: Client, row: BatchRow, room: asyncio.Lock
+        self,
+        runtime: Runtime,
+        gateway: Gateway,
+        client: Client,
+        row: BatchRow,
+        room: asyncio.Lock,
+        needed_at: float,
     ) -> None:
         """`room` is held while a large batch's lines are in memory."""
+        self._needed_at = needed_at
         self._runtime, self._gateway, self._client, self.row = runtime, gateway, client, row
         self._room = room if row.size > 2**20 else asyncio.Lock()
         self._clock, self._settings = runtime.clock, runtime.home.settings
@@ -69,7 +77,7 @@ class BatchProgress:
     async def stop_waiting_if_late(self) -> None:
         row, now = self.row, self._clock()
         if row.awaited and now >= row.give_up_at:
-            await self.change(awaited=False, fault=row.fault or _TOO_SLOW)
+            await self.change(awaited=False, fault=row.fault or self._why_stopped)
         if now < row.give_up_at + _WRITE_OFF_AFTER or row.state == State.CLOSED:
             return
         if row.last_tries < _LAST_TRIES:  # The daemon may have been down for all that time.
@@ -97,6 +105,10 @@ class BatchProgress:
     def _stopping(self) -> bool:
         return not self.row.awaited or self._clock() >= self.row.cancel_at
 
+    @property
+    def _why_stopped(self) -> str:
+        return _MADE_ROOM if self.row.makes_room else _TOO_SLOW
+
     async def _lines(self) -> list[BatchLine]:
         return await self._runtime.store.read(batch_work.unsettled_lines, self.row)
 
@@ -111,7 +123,8 @@ class BatchProgress:
         row, pools = self.row, self._gateway.pools
         provider = self._settings.providers.get(row.provider)
         if self._stopping or row.tries >= _MOST_TRIES or not provider:
-            return await self._finish(row.fault or "could not be sent in time")
+            why = _MADE_ROOM if row.makes_room else "could not be sent in time"
+            return await self._finish(row.fault or why)
         if row.in_turn and await self._runtime.store.read(batch_work.others_out, row):
             return None
         search = KeySearch(self._settings, provider, self._hop)
@@ -196,7 +209,10 @@ class BatchProgress:
             batch = await self._ask(lambda calls: calls.cancel(batch_id))
         told = self._stopping and not isinstance(batch, Failure)
         if told and self.row.state != State.CANCELLING:
-            await self.change(state=State.CANCELLING)
+            now, until = self._clock(), self.row.give_up_at
+            if self.row.awaited:  # The daemon may have been down when the cancel was due.
+                until = max(until, now + wait_for_cancel(now, self._needed_at))
+            await self.change(state=State.CANCELLING, give_up_at=until)
         if isinstance(batch, Failure):
             await self._note(batch)
         elif batch.ended:
@@ -220,7 +236,7 @@ class BatchProgress:
             if api.queue_full(batch.failure):
                 return await self._requeue(fault)
         elif batch.state is BatchState.CANCELLED and row.state == State.CANCELLING:
-            fault = _TOO_SLOW
+            fault = self._why_stopped
         # The provider's count shows how many lines were run and are missing from the results.
         run = row.lines if batch.state is BatchState.COMPLETED else batch.finished
         missing = (await self._lines())[: run - row.ran] if run > row.ran else []

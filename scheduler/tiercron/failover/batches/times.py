@@ -5,7 +5,7 @@ from math import inf
 from typing import Self
 
 _FLEX_TIMEOUT = 900
-_SLOWEST_CANCEL = 900
+_USUAL_CANCEL, _SLOWEST_CANCEL = 600, 900
 """OpenAI's takes up to ten minutes."""
 _MARGIN = 1.5
 _GUESS = 1.2
@@ -40,6 +40,11 @@ class Times:
 
     def flex_timeout(self, usual: float, now: float) -> float:
         return max(1, min(max(usual, _FLEX_TIMEOUT), self.cancel_at - now))
+
+
+def wait_for_cancel(now: float, needed_at: float) -> float:
+    """The least that a run waits, even if the cancel was sent late: a quarter of what is left."""
+    return min((needed_at - now) / 4, _USUAL_CANCEL)
 
 
 def poll_interval(created_at: float, give_up_at: float) -> float:

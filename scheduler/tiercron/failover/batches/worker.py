@@ -28,10 +28,11 @@ class BatchWorker:
         gateway: Gateway,
         client: Client,
         edited: Callable[[Run], bool] = lambda _: False,
+        ready_at: Callable[[Run], float] = lambda run: run.deadline,
     ) -> None:
         """`edited` says whether a run's job has changed since the run began to wait."""
         self._runtime, self._gateway, self._client, self._edited = runtime, gateway, client, edited
-        self._room, self._busy = asyncio.Lock(), 0
+        self._ready_at, self._room, self._busy = ready_at, asyncio.Lock(), 0
 
     async def work(self, run_id: int | None = None) -> None:
         """Advance the batches that are due, or all of one run's. Calls may overlap."""
@@ -56,7 +57,9 @@ class BatchWorker:
 
     async def _advance(self, row: BatchRow, run: Run) -> None:
         runtime, clock = self._runtime, self._runtime.clock
-        progress = BatchProgress(runtime, self._gateway, self._client, row, self._room)
+        ready_at = min(self._ready_at(run), run.deadline)
+        needed_at = ready_at if clock() < ready_at else run.deadline
+        progress = BatchProgress(runtime, self._gateway, self._client, row, self._room, needed_at)
         self._busy += 1
         try:
             with suppress(TakenOver):

@@ -97,6 +97,7 @@ class EachItem:
         self._known_bad: set[int] = set()
         """Those that failed in an earlier run."""
         self._first_faults: list[Fault] = []
+        self._failures = 0
         self._job_at_fault = False
         self._under_way = 0
         self._moved = asyncio.Event()
@@ -166,23 +167,29 @@ class EachItem:
 
     async def _work(self, todo: Iterator[int]) -> None:
         tally, progress = self._tally, self._run.items.progress
+        discounts = self._run.caller.discounts
         while not self._stop and self._waits[False] < _FIRST:
             trying = self._under_way + len(self._first_faults)
             batching = self._wait and self._wait.waits_for == "batch"  # No answer will come now.
-            if not (tally.ok or batching) and len(self._first_faults) < _FIRST <= trying:
+            unproven = not (tally.ok or batching)
+            sample = bool(unproven and discounts and discounts.needs_sample)
+            sample &= self._failures < _FIRST
+            # Samples pay the full price, so there is only one until one has failed.
+            enough = sample and self._under_way >= max(1, self._failures)
+            if enough or (unproven and len(self._first_faults) < _FIRST <= trying):
                 await self._moved.wait()
                 continue
             if (number := next(todo, None)) is None:
                 return
             self._under_way += 1
-            await self._ask(number)
+            await self._ask(number, sample)
             self._under_way -= 1
             self._moved.set()
             self._moved.clear()
             if progress:
                 progress(tally.ok + len(tally.faults), len(self._listed))
 
-    async def _ask(self, number: int) -> None:
+    async def _ask(self, number: int, sample: bool) -> None:
         run, tally = self._run, self._tally
         try:
             part = await item_part(run, self._listed, number, tally.earlier.pop(number, {}))
@@ -197,6 +204,7 @@ class EachItem:
         if self._waits[apart] >= _FIRST:
             await asyncio.sleep(0)
             return
+        part.caller.sample = sample
         try:
             if self._unused:
                 await self._reuse(part, number)
@@ -250,6 +258,7 @@ class EachItem:
         )
         tally, fault = self._tally, fault_of(error, own=own, sensitive=sensitive)
         tally.add_fault(number, fault)
+        self._failures += not isinstance(error, Blocked)
         if sensitive:
             tally.sensitive.add(number)
         if any(cause.startswith(Kind.BUDGET.of()) for cause in error.causes) and not sensitive:

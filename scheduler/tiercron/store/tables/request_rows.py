@@ -128,6 +128,8 @@ class BatchRow(Base):
     """How often it has been looked at since it became old enough to write off."""
     in_turn: bool
     """The provider's queue was full, so it is sent only when no other batch is out."""
+    makes_room: bool
+    """It is cancelled early, since a live call needs the money that it holds."""
     sent_at: float | None = real()
     provider_id: str | None
     fault: str | None = prose()

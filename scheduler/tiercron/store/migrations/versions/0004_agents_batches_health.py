@@ -74,6 +74,7 @@ def _add_batches() -> None:
         sa.Column("tries", sa.Integer(), nullable=False),
         sa.Column("last_tries", sa.Integer(), nullable=False),
         sa.Column("in_turn", sa.Boolean(), nullable=False),
+        sa.Column("makes_room", sa.Boolean(), nullable=False),
         sa.Column("sent_at", sa.Double()),
         sa.Column("provider_id", sa.String()),
         sa.Column("fault", sa.Text()),
