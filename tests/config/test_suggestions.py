@@ -49,3 +49,10 @@ def test_suggestions(model):
 
     wanted = {name: meant for meant, names in MEANT[model].items() for name in names.split()}
     assert {name: offered(name) for name in wanted} == wanted
+
+
+@pytest.mark.parametrize("name", ["disabled", "paused"])
+def test_a_guess_at_turning_a_job_off_is_told_the_way(name):
+    faults = []
+    validate(Job, {"name": "job", name: "true"}, None, faults)
+    assert "`enabled: false`" in dict(faults)[name,]

@@ -8,6 +8,7 @@ from tiercron.core.errors import UsageError
 
 _TIME_OF_DAY = re.compile(r"(\d\d?)(?::(\d\d)(?::(\d\d))?|(?= ?[ap]m))(?: ?([ap])m)?", re.ASCII)
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_WEEKDAYS = "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"
 
 
 def instant(text: str, zone: tzinfo, *, end: bool = False) -> float | None:
@@ -38,15 +39,19 @@ def near(option: str, text: str, zone: tzinfo, now: float, *, ahead: bool) -> fl
 
 
 def _day_and_time(text: str, zone: tzinfo, now: float, sign: int) -> float | None:
-    """`07:30`, `tomorrow` or `tomorrow 7am`. Without a day, it is the nearest in that direction."""
+    """`07:30`, `tomorrow` or `monday 7am`. Of several such times, the nearest in that direction."""
     day, _, rest = text.partition(" ")
+    today = datetime.fromtimestamp(now, zone).date()
+    weekday = next((n for n, name in enumerate(_WEEKDAYS) if day in (name, name[:3])), None)
     if day in _DAYS:
         offsets, clock = [_DAYS[day]], _time_of_day(rest or "0:00")
+    elif weekday is not None:
+        days = sign * (weekday - today.weekday()) % 7
+        offsets, clock = [sign * days, sign * (days + 7)], _time_of_day(rest or "0:00")
     else:
         offsets, clock = [0, sign], _time_of_day(text)
     if clock is None:
         return None
-    today = datetime.fromtimestamp(now, zone).date()
     times = [datetime.combine(today + timedelta(n), clock, zone).timestamp() for n in offsets]
     return times[0] if (times[0] > now) == (sign > 0) else times[-1]
 

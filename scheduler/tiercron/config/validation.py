@@ -35,6 +35,8 @@ _MESSAGES = {
 _ELSEWHERE = {
     "api_key": "put the key in .env and name its variable in `key_env`, or use `tiercron auth add`",
     **dict.fromkeys(["trigger", "triggers"], "a job starts by `schedule`, `after` or `webhook`"),
+    "disabled": "a job is turned off by `enabled: false`",
+    "paused": "a job is paused by `tiercron pause JOB`, or turned off by `enabled: false`",
     "jobs": "each job is a file of its own: jobs/NAME.yaml",
     "max_tokens": "it belongs under `params`",
     "temperature": "it belongs under `params`",
