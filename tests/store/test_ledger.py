@@ -202,5 +202,5 @@ def test_retention_keeps_the_last_ok_run_and_unsent_deliveries(db):
     db.write(outbox.post, [NewMessage("ops", "title", "body", run_id=2)], T)
     assert not db.write(retention.prune, T + 100, "2027-01-01", {})
     assert [run.id for run in db.read(run_search.find, 10, "job")] == [4, 2]
-    assert db.read(reports.last_runs)["job"].id == 4
+    assert db.read(reports.last_runs, T + 100)["job"].id == 4
     assert len(db.read(run_details.read, db.read(runs.get, 2)).messages) == 1

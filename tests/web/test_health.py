@@ -273,6 +273,62 @@ async def test_a_file_that_broke_after_loading_is_not_well(folder, board, views)
     assert (said["verdict"], said["headline"]) == ("failing", "1 file cannot be loaded")
     assert "jobs/repo-digest.yaml" in await board.text("/")
     assert "broken Its last good version is in use" in await board.text("/jobs")
+    text = await board.text("/jobs/repo-digest")
+    assert "promt: unknown setting" in text and "Its last good version is in use" in text
+
+
+@pytest.mark.parametrize("slip", ["{{ slot }", "{{ inputs.nwes }}"])
+async def test_a_template_that_will_fail_tonight_is_not_well(folder, board, views, slip):
+    async def after(**edit):
+        folder.job("repo-digest", schedule="0 3 * * *", **edit)
+        await board.daemon._reload()
+        return await views(board, text=True)
+
+    board.run("log-review", THREE)
+    said = await after(prompt=slip)
+    assert (said["verdict"], said["headline"]) == ("warning", "1 job file with an error")
+    assert re.search(r"repo-digest: prompt: .*[.?] Mend it", said["text"])
+    assert "error prompt: " in await board.text("/jobs/repo-digest")
+    assert (await after(prompt=slip, enabled=False))["verdict"] == "ok"
+    assert (await after(prompt="{{ slot }}"))["verdict"] == "ok"
+
+
+async def test_a_variable_that_only_the_daemon_has_breaks_no_file(folder, views, monkeypatch):
+    folder.job("desk", env={"QUEUE": "${DESK_QUEUE}"})
+    with monkeypatch.context() as daemons:
+        daemons.setattr(folder, "environ", folder.environ | {"DESK_QUEUE": "support"})
+        async with open_board(folder) as board:
+            daemons.undo()
+            board.run("desk", THREE)
+            assert (await views(board))["headline"] == "All is well"
+            folder.job("desk", env={"QUEUE": "${NOBODY_HAS_THIS}"})
+            await board.daemon._reload()
+            await board.daemon.engine.runtime.store.write(lambda _: None)  # After the incident.
+            assert (await views(board))["headline"] == "1 file cannot be loaded"
+
+
+async def test_a_run_made_ahead_of_its_slot_hides_no_later_failure(folder, board, monkeypatch):
+    monkeypatch.setattr(command, "home_root", lambda: folder.root)
+    monkeypatch.setattr(command, "system_clock", lambda: BREAKFAST)
+    board.run("repo-digest", THREE + 7 * DAY, trigger="manual")
+    board.run("repo-digest", THREE, "failed")
+    listed = json.loads(CliRunner().invoke(command.jobs, ["--json"], env=folder.environ).stdout)
+    assert [job["last"]["status"] for job in listed if job["last"]] == ["failed"]
+    assert "failed today 03:00" in await board.text("/jobs")
+
+
+async def test_many_failures_do_not_hide_a_question(folder, views):
+    for n in range(12):
+        folder.job(f"job{n}")
+    async with open_board(folder) as board:
+        for n in range(11):
+            board.run(f"job{n}", THREE, "failed")
+        run = board.run("job11", THREE, "waiting", waits_for="confirm", **OPEN)
+        board.write(confirmations.decision, NewConfirmation(run, "k", "d", "shell", "ls", False))
+        board.write(confirmations.to_ask, run, ["k"], THREE)
+        text = (await views(board, text=True))["text"]
+        assert f"tiercron approve {run}" in text and "and 1 more" in text
+        assert f"tiercron approve {run}" in await board.text("/")
 
 
 async def test_a_label_that_no_daemon_serves_is_not_well(folder, views):

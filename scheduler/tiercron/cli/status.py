@@ -2,19 +2,22 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf
 
 import click
 
 from tiercron.alerts.notices import in_brief
+from tiercron.alerts.subjects import Kind
 from tiercron.cli import records
 from tiercron.cli.common import home_root, json_option, listed_names, print_json, print_table, say
-from tiercron.config.catalog import Watcher
+from tiercron.config.catalog import Catalog, Watcher
 from tiercron.config.job import Job
+from tiercron.config.variables import only_unset
 from tiercron.core.clock import iso, span, system_clock, wall
 from tiercron.health.timetables import slot_after
-from tiercron.health.verdict import UNLISTED, State, Topic
-from tiercron.store import batches, keys, pauses, reports
+from tiercron.health.verdict import UNLISTED, State, Topic, foremost
+from tiercron.store import batches, incidents, keys, pauses, reports
 from tiercron.store.database import Database
 from tiercron.store.pauses import Pauses
 from tiercron.store.wording import batch_state, destination, short_time
@@ -34,13 +37,16 @@ def status(as_json: bool) -> None:
     from tiercron.daemon.lock import running_daemons
     from tiercron.failover.overview import overview
     from tiercron.health.home import read_health
+    from tiercron.runs.template_checks import first_problems
 
-    catalog = Watcher(home_root()).catalog
-    home, zone = catalog.home, catalog.home.settings.timezone
+    watcher = Watcher(home_root())
+    home, zone = watcher.catalog.home, watcher.catalog.home.settings.timezone
+    unsound = first_problems(watcher.catalog.jobs)
     with Database.of(home) as database:
         now = database.now()
         daemons = running_daemons(home, database, now)
-        health = database.read(read_health, catalog, daemons, now)
+        catalog = _as_daemons_see_it(watcher, database) if daemons else watcher.catalog
+        health = database.read(read_health, catalog, daemons, now, unsound)
         pools = overview(home, database.read(keys.pool_state), now)
         out = database.read(batches.unfinished)
     found, unsent, paused, held = health.incidents, health.unsent, health.paused, health.pauses
@@ -103,14 +109,15 @@ def status(as_json: bool) -> None:
         line("paused", f"{whom}, until {wall(until, zone) if until else 'resumed'}", "yellow")
     line("last 24h", health.in_words())
     listed = [c for c in health.concerns if c.topic not in _UNLISTED]
-    for it in listed[:_MOST_LINES]:
+    shown = foremost(listed, _MOST_LINES)
+    for it in shown:
         about = f"run {it.run_id} of {it.job}" if it.run_id else it.job or ""
         if about and it.at:
             about += f", {it.when(wall(it.at, zone))}"
-        text = ": ".join(filter(None, (about, " ".join(it.cause.split()))))
+        text = ": ".join(filter(None, (about, _on_one_line(it.cause))))
         line(it.label, text, _COLOURS.get(it.topic.state))
-    if len(listed) > _MOST_LINES:
-        line("", f"and {len(listed) - _MOST_LINES:,} more, which `--json` lists")
+    if len(listed) > len(shown):
+        line("", f"and {len(listed) - len(shown):,} more, which `--json` lists")
     for batch in out[:_MOST_LINES]:
         line("batch", f"run {batch.run} of {batch.job}: {batch_state(batch, zone)}")
     if len(out) > _MOST_LINES:
@@ -126,6 +133,23 @@ def status(as_json: bool) -> None:
     if len(found) > _MOST_LINES or unsent:
         line("alerts", f"{len(found)} open, {len(unsent)} unsent; see `tiercron alerts`", "red")
     sys.exit(0 if health.alive else 1)
+
+
+def _as_daemons_see_it(watcher: Watcher, database: Database) -> Catalog:
+    """A daemon may have variables that this shell lacks. If it lacks them too, it has said so."""
+    reported = {it.subject for it in database.read(incidents.open_incidents) if not it.healed_at}
+    broken = {
+        file: error
+        for file, error in watcher.catalog.broken.items()
+        if Kind.FILE.of(file) in reported or not only_unset(watcher.errors[file])
+    }
+    return replace(watcher.catalog, broken=broken)
+
+
+def _on_one_line(text: str) -> str:
+    lines = [" ".join(line.split()) for line in text.strip().splitlines()]
+    ended = (line if line.endswith((".", "?", ":")) else f"{line}." for line in lines[:-1] if line)
+    return " ".join((*ended, *lines[-1:]))
 
 
 def _by_end(paused: Sequence[str], held: Pauses) -> list[tuple[str, float | None]]:
@@ -150,7 +174,7 @@ def jobs(as_json: bool) -> None:
     catalog, now = Watcher(home_root()).catalog, system_clock()
     home, zone = catalog.home, catalog.home.settings.timezone
     with Database.of(home) as database:
-        last, paused = database.read(reports.last_runs), database.read(pauses.read, now)
+        last, paused = database.read(reports.last_runs, now), database.read(pauses.read, now)
 
     def route(job: Job) -> tuple[str | None, str | None]:
         if job.prompt is None:

@@ -16,6 +16,7 @@ from tiercron.config.secrets import remember_value
 ENV_FILE = ".env"
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"\$\$\{{|\$\{{(?:({NAME})\}})?")
+_UNSET = "to .env, or export it"
 
 
 class _ExpandedPlain(Expanded, Plain):
@@ -55,9 +56,14 @@ class Expansion:
             return value
         else:
             state = "empty" if name in self._env else "not set"
-            fault = f"the variable {name} is {state}; add {name}=... to .env, or export it"
+            fault = f"the variable {name} is {state}; add {name}=... {_UNSET}"
         self.faults.append((place, fault))
         return found[0]
+
+
+def only_unset(error: ConfigError) -> bool:
+    """Whether a process with other variables might load the file."""
+    return all(problem.message.endswith(_UNSET) for problem in error.problems)
 
 
 def _kind_at(name: str, place: Place) -> NameKind:

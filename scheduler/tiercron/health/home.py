@@ -69,9 +69,13 @@ def read_health(
     catalog: Catalog,
     daemons: Sequence[Owner],
     now: float,
+    unsound: Mapping[str, str],
     faults: Sequence[str] = (),
 ) -> Health:
-    """`daemons` are those not known to be gone. `faults` are what a daemon knows of itself."""
+    """`daemons` are those not known to be gone. `faults` are what a daemon knows of itself.
+
+    `unsound` has the error of each job that loads, but has a broken template or schema.
+    """
     zone = catalog.home.settings.timezone
     # A daemon has a broken file's last good version and a command has not, so neither counts.
     broken = catalog.broken_jobs
@@ -96,6 +100,7 @@ def read_health(
         *(_of_slots(states, active, zone, now) if alive else ()),
         *(_of_labels(active.values(), alive) if alive else ()),
         *_of_files(catalog),
+        *(_of_unsound(name, error) for name, error in unsound.items() if name in jobs),
         *(_of_question(run, calls, zone, now) for run, calls in asking),
         *_of_unfinished(others, jobs, zone, now),
         *(c for c in history.concerns if not (c.topic is Topic.RESUMED and c.job in paused)),
@@ -174,6 +179,11 @@ def _of_files(catalog: Catalog) -> Iterator[Concern]:
         why = f"{error}\nMend it; `tiercron check` tests it. Until then, only a daemon that has "
         why += "read a good version goes on with that."
         yield Concern(Topic.BROKEN, "broken", why, job_of.get(file))
+
+
+def _of_unsound(job: str, error: str) -> Concern:
+    why = f"{error}\nMend it before the job's next run; `tiercron check` tests it."
+    return Concern(Topic.UNSOUND, "error", why, job)
 
 
 def _of_question(run: Run, calls: int, zone: ZoneInfo, now: float) -> Concern:

@@ -28,6 +28,7 @@ class Topic(Enum):
     BROKEN = State.FAILING, "{} cannot be loaded", "file"
     PARTIAL = State.WARNING, "{} left some items undone", "run"
     CONFIRM = State.WARNING, "{} waiting for a person", "run"
+    UNSOUND = State.WARNING, "{} with an error", "job file"
     LATE = State.WARNING, "{} late", "run"
     WAITING = State.WARNING, "{} waiting", "run"
     OUTAGE = State.WARNING, "{} lost to an outage", "slot"
@@ -83,6 +84,12 @@ class Concern:
 class Verdict:
     state: State
     headline: str
+
+
+def foremost(concerns: Sequence[Concern], most: int) -> list[Concern]:
+    """The first `most`, and as many of the later runs that wait, since those can still be saved."""
+    waiting = [it for it in concerns[most:] if it.topic in (Topic.CONFIRM, Topic.WAITING)]
+    return [*concerns[:most], *waiting[:most]]
 
 
 def judge(concerns: Sequence[Concern], counts: Mapping[Status, int], has_jobs: bool) -> Verdict:

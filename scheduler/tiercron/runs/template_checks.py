@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tiercron.config.job import (
@@ -18,6 +18,8 @@ from tiercron.runs.templates import OF_AN_ITEM, all_of, compile_if_tagged
 
 _TIME_IN_A_COMMAND = re.compile(r"\{\{-?\s*(slot|last_ok)\b")
 _ANY_HOME = Path("/nonexistent")
+_CHECKED: dict[str, tuple[Job, str]] = {}
+"""By name, each job as it was last checked, and its first problem. An edit makes a new object."""
 
 
 def problems(job: Job) -> list[tuple[str, str]]:
@@ -42,6 +44,20 @@ def problems(job: Job) -> list[tuple[str, str]]:
         json_check(job.json_schema)
     except ValueError as error:
         found.append(("json_schema", str(error)))
+    return found
+
+
+def first_problems(jobs: Mapping[str, Job]) -> dict[str, str]:
+    """By name, the first problem of each enabled job that has one. Cheap to ask again."""
+    found = {}
+    for name, job in jobs.items():
+        if job.enabled:
+            seen, problem = _CHECKED.get(name, (None, ""))
+            if seen is not job:
+                problem = next((": ".join(it) for it in problems(job)), "")
+                _CHECKED[name] = job, problem
+            if problem:
+                found[name] = problem
     return found
 
 

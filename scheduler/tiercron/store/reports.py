@@ -42,12 +42,12 @@ class PastRuns:
     """Those that read their inputs and had nothing to do."""
 
 
-def last_runs(conn: Connection) -> dict[str, Run]:
-    """Each job's newest run."""
+def last_runs(conn: Connection, now: float) -> dict[str, Run]:
+    """Each job's newest run. One that was made ahead of its slot would hide those made since."""
     own = runs.alias()
     newest = (
         select(own.c.id)
-        .where(own.c.job == jobs.c.name, ~own.c.trial)
+        .where(own.c.job == jobs.c.name, ~own.c.trial, own.c.slot <= now)
         .order_by(own.c.slot.desc())
         .limit(1)
     )

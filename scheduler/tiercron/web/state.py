@@ -4,14 +4,16 @@ from sqlalchemy import Connection
 
 from tiercron.daemon.service import Daemon
 from tiercron.health.home import Health, read_health
+from tiercron.runs.template_checks import first_problems
 from tiercron.store import owners
 
 
 def health_of(daemon: Daemon) -> Health:
-    runtime = daemon.engine.runtime
+    runtime, catalog = daemon.engine.runtime, daemon.catalog
+    unsound = first_problems(catalog.jobs)
 
     def read(conn: Connection) -> Health:
         daemons = owners.daemons(conn)
-        return read_health(conn, daemon.catalog, daemons, runtime.clock(), daemon.faults())
+        return read_health(conn, catalog, daemons, runtime.clock(), unsound, daemon.faults())
 
     return runtime.store.database.read(read)

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from tiercron.config.job import Job
 from tiercron.core.clock import span
 from tiercron.routing.plan import plan_route
+from tiercron.runs.template_checks import first_problems
 from tiercron.store import evidence, pauses
 from tiercron.store.dashboard import job as stored
 from tiercron.store.dashboard.costs import days_of_job, job_budgets, summed
@@ -54,6 +55,8 @@ def show(context: Context, request: Request) -> Response:
         "job",
         name=name,
         job=job,
+        error=catalog.broken.get(catalog.broken_jobs.get(name, "")),
+        unsound=first_problems({name: job}).get(name) if job else None,
         has_file=name in catalog.names,
         paused=context.read(pauses.read, context.now()),
         next_slot=job and context.next_slot(job, context.now()),

@@ -21,7 +21,7 @@ def show(context: Context, request: Request) -> Response:
     pages = max(1, ceil(len(names) / PER_PAGE))
     page = min(max(1, int(number(request.query_params.get("page", "1")))), pages)
     shown = names[(page - 1) * PER_PAGE : page * PER_PAGE]
-    recent, jobs = context.read(recent_runs, shown), map(catalog.jobs.get, shown)
+    recent, jobs = context.read(recent_runs, shown, now), map(catalog.jobs.get, shown)
     return context.page(
         "jobs",
         rows=[

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from tiercron.alerts.notices import in_brief
 from tiercron.alerts.subjects import Kind
 from tiercron.core.outcomes import Status
-from tiercron.health.verdict import UNLISTED, Concern, State
+from tiercron.health.verdict import UNLISTED, Concern, State, foremost
 from tiercron.store import reports
 from tiercron.web.night import DEGRADED, STATES, read_night
 from tiercron.web.pages.context import Context
@@ -36,7 +36,7 @@ def show(context: Context, _: Request) -> Response:
     troubled, ends = health.troubled(), set(map(health.pauses.until, health.paused))
     night = context.read(read_night, catalog, now, troubled)
     concerns = [concern for concern in health.concerns if concern.topic not in UNLISTED]
-    shown = concerns[:_CONCERNS]
+    shown = foremost(concerns, _CONCERNS)
     told = {kind.of(concern.job) for concern in shown for kind in (Kind.FAILED, Kind.BLOCKED)}
     told |= {Kind.FILE.of(file) for file in catalog.broken}
     unresolved = [incident for incident in health.incidents if not incident.healed_at]
