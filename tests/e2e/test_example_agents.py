@@ -16,6 +16,9 @@ SERVER = f"""#!{sys.executable}
 import subprocess
 from mcp.server.mcpserver import MCPServer
 from mcp.types import ToolAnnotations
+from tests.support.programs import needs
+
+pytestmark = needs("git")
 
 server, READS = MCPServer("git"), ToolAnnotations(read_only_hint=True)
 

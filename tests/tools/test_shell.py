@@ -11,10 +11,13 @@ import pytest
 
 from tests.support.agents import results, tool_call
 from tests.support.homes import until
+from tests.support.programs import needs
 from tiercron.core.errors import Failed
 from tiercron.runs.tools.shell import bubblewrap
 from tiercron.runs.tools.toolset import Effect
 from tiercron.store import marks
+
+pytestmark = needs("bwrap", "git")
 
 
 @pytest.fixture

@@ -9,6 +9,9 @@ import subprocess
 import pytest
 
 from tests.support.homes import KEYS
+from tests.support.programs import needs
+
+pytestmark = needs("bwrap", "git")
 
 
 def writing(path):
