@@ -64,3 +64,6 @@ def log_to_stderr(level: int, *, as_json: bool = False) -> None:
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     _logger.setLevel(level)
+    # No line shows its caller, thread or process. The logging HOWTO names these switches.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False

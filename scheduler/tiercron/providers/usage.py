@@ -6,6 +6,7 @@ reported stays 0.
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from tiercron.core.messages import Usage
@@ -81,12 +82,13 @@ def _stated(usage: Any, event: Json) -> Iterator[tuple[str, Any]]:
             yield _plain(name), value
 
 
+@lru_cache(maxsize=256)
 def _plain(name: str) -> str:
     return name.replace("_", "").lower()
 
 
 def _count(fields: Json, *names: str) -> int:
-    for value in map(fields.get, names):
+    for value in filter(None, map(fields.get, names)):
         if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value):
             value = int(value)
         if count := int(_number(value) or 0):

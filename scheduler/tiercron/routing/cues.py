@@ -100,8 +100,6 @@ class Cues:
                     self._by_first.setdefault(form, []).append((tuple(rest), cue))
 
     def _matches(self, words: Words) -> Iterator[tuple[str, range]]:
-        if self._by_first.keys().isdisjoint(words):
-            return
         for at, word in enumerate(words):
             for rest, cue in self._by_first.get(word, ()):
                 after = words[at + 1 : at + 1 + len(rest)]
@@ -110,6 +108,8 @@ class Cues:
 
     def found(self, words: Words) -> Words:
         """The cues among these words, each once, in order."""
+        if self._by_first.keys().isdisjoint(words):
+            return ()
         return tuple(dict.fromkeys(cue for cue, _ in self._matches(words)))
 
     def others(self, words: Words) -> int:

@@ -179,7 +179,7 @@ class Runner:
             unsaved.append(items.not_done)
         return Ending(
             row,
-            replace(result, title=sent.title),
+            replace(result, title=sent.title) if sent.title else result,
             runtime.clock(),
             job,
             unsaved,
