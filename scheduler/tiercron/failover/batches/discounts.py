@@ -148,7 +148,8 @@ class RunDiscounts:
         call, hop = sender.call, out.hop
         await pricing.warm(out.settings, hop, discounts=True)
         fixes = self._next_fixes.get(call.step, ())
-        if _must_be_live(sender.caller) or fixes is None or not self._may_batch:
+        caller = sender.caller
+        if caller.sensitive_reason or caller.sample or fixes is None or not self._may_batch:
             return
         if pricing.discount(out.settings, hop, Mode.BATCH):
             if await self._cache_is_cheaper(out):
@@ -247,8 +248,10 @@ class RunDiscounts:
 
     def takes_flex(self, caller: Caller, out: Outgoing) -> bool:
         settings, hop = out.settings, out.hop
-        if not self.times.cancel_at or _must_be_live(caller) or hop in self._no_flex:
+        if not self.times.cancel_at or caller.sensitive_reason or hop in self._no_flex:
             return False
+        if caller.sample and pricing.discount(settings, hop, Mode.BATCH):
+            return False  # A slow flex call would use up the batch's time.
         # An agent's hook or plugin tool has a deadline of its own, which flex would pass.
         of_a_plugin = not (self._may_batch or out.request.conversation)
         if of_a_plugin or "service_tier" in out.request.params:
@@ -294,10 +297,6 @@ class RunDiscounts:
         over = self._runtime.clock() - self.times.promised_at
         late = [f"it was ready {span(over)} after `ready_by`"] if over >= 1 else []
         return [*late, *faults, *list(full_price)[:3]]
-
-
-def _must_be_live(caller: Caller) -> bool:
-    return bool(caller.sensitive_reason or caller.sample)
 
 
 def _id(call: Call, fixes: tuple[ParameterFix, ...]) -> str:
