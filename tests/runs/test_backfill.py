@@ -12,6 +12,7 @@ from tests.runs.test_steps import change
 from tests.support.hand import Hand
 from tests.support.homes import until
 from tests.support.night import DAY, HOUR, START, virtual
+from tiercron.config.catalog import read_safeguards
 from tiercron.core.errors import UsageError
 from tiercron.store import manual_runs, runs, steps, webhooks
 from tiercron.store.tables import owners
@@ -101,6 +102,7 @@ async def test_stored_text_stays_sensitive_when_the_line_is_removed(night, how):
             night.sim.fail("content_policy", times=1)
             await hand.run(slot=slot, **({"x": "given"} if how == "given" else {}))
         echo(night, schedule="@daily", **hook)
+        await engine.guard(read_safeguards(night.load()))  # As each command does at its start.
         if how == "replay":
             run = await hand.replay(await store.read(runs.get, 1))
         else:
@@ -117,6 +119,7 @@ async def test_a_fresh_retry_and_a_false_alarm_lose_the_mark(night):
         hand = Hand(engine)
         assert (await hand.run()).status == "blocked"
         echo(night)
+        await engine.guard(read_safeguards(night.load()))  # As each command does at its start.
         assert "--fresh" in (await hand.retry(1)).reason
         assert (await hand.retry(1, fresh=True)).model == "a/m"
         night.write("x", "Company Confidential")

@@ -34,8 +34,7 @@ def diary(folder):
     ],
 )
 def test_the_mark_follows_a_file_that_we_wrote(diary, sim, before, source):
-    diary.job("shell", command=before)
-    diary.cli("run", "shell")
+    subprocess.run(before, shell=True, cwd=diary.root, check=True)
     diary.job(inputs={"notes": source}, sensitive=False)
     assert "the sensitive job diary wrote" in diary.json("run", "job", code=3)["reason"]
     assert sim.requests == []
@@ -136,7 +135,7 @@ def test_the_earlier_runs_of_its_readers_are_marked_too(folder, sim):
     folder.job("a", command="echo Zebracorn", sensitive=True)
     folder.cli("run", "job", code=3)
     folder.cli("replay", first["job"], code=3)
-    assert [n for n, run in first.items() if not folder.json("show", run)["sensitive"]] == ["other"]
+    assert [run["job"] for run in folder.json("runs") if not run["sensitive"]] == ["other"]
     assert sim.requests == []
 
 
