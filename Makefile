@@ -28,7 +28,7 @@ test-mcp-conformance: .venv/.dev
 # The whole month in virtual time, and 100 kills.
 test-long: .venv/.dev
 	TIERCRON_LONG=1 $(PYTEST) -n 2 -rP --show-capture=stdout tests/daemon/test_month.py tests/e2e/test_daemon.py tests/e2e/test_item_kills.py tests/e2e/test_agent_kills.py tests/agent/test_agent_cuts.py tests/failover/test_pacing.py -k "nights or kills or no_header"
-	TIERCRON_LONG=1 $(PYTEST) -rP --show-capture=stdout tests/runs/test_kills.py tests/batches/test_month.py tests/batches/test_kills.py
+	TIERCRON_LONG=1 $(PYTEST) -rP --show-capture=stdout tests/runs/test_kills.py tests/batches/test_month.py tests/batches/test_kills.py tests/batches/test_batches.py
 	TIERCRON_LONG=1 $(PYTEST) -rP --show-capture=stdout tests/compare/test_recorded.py -k seeded
 	TIERCRON_LONG=1 $(PYTEST) tests/web/test_health.py -k green_only
 

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 
 from tests.support.batches import (
+    LONG,
     answers,
     asked,
     assert_nothing_left,
@@ -209,7 +210,7 @@ async def test_a_list_too_large_for_the_providers_queue_goes_in_turns(night):
     assert_nothing_left(night)
 
 
-@pytest.mark.parametrize("how", ["cancelled", "paused", "removed", "disabled", "expired"])
+@pytest.mark.parametrize("how", ["cancelled", "paused", "removed", "expired", *["disabled"] * LONG])
 @virtual
 async def test_the_batch_of_a_run_that_ends_is_cancelled_settled_and_deleted(night, how):
     with_discounts(night, keep_inputs=0)
@@ -343,8 +344,10 @@ async def test_keys_that_may_not_use_batches_still_make_live_calls(night):
     assert not night.rows("SELECT * FROM cooldowns") and len(calls(night, "upload")) == 2
 
 
-@pytest.mark.parametrize("same_account", [True, False])
-@pytest.mark.parametrize("how", ["revoked", "removed"])
+@pytest.mark.parametrize(
+    ("how", "same_account"),
+    [("revoked", False), ("removed", True), *[("revoked", True), ("removed", False)] * LONG],
+)
 @virtual
 async def test_a_key_is_lost_while_its_batch_is_out(night, how, same_account):
     with_discounts(night, budget={"daily_usd": 1})

@@ -1,7 +1,6 @@
 """Kill the daemon before and after each call of a batch API, and lose the replies of each."""
 
 import asyncio
-import os
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -11,6 +10,7 @@ import httpx
 import pytest
 
 from tests.support.batches import (
+    LONG,
     answers,
     assert_nothing_left,
     both_apis,
@@ -65,7 +65,7 @@ KILLS = [
     for api, calls in (("chat", CALLS), ("anthropic", CALLS[1:]))
     for call in calls
     for acts in (False, True)
-    if os.environ.get("TIERCRON_LONG") or call == "create" or (api == "chat" and acts)
+    if LONG or call == "create" or (api == "chat" and acts)
 ]
 
 

@@ -1,16 +1,15 @@
 """Nights of single prompts and lists, against the simulator's own bill."""
 
-import os
 import random
 
 import pytest
 
-from tests.support.batches import answers, booked, nightly, outputs, with_discounts
+from tests.support.batches import LONG, answers, booked, nightly, outputs, with_discounts
 from tests.support.homes import KEYS
 from tests.support.night import DAY, HOUR, in_virtual_time
 from tiercron.drill.simulator.batches import BatchScript
 
-NIGHTS = 30 if os.environ.get("TIERCRON_LONG") else 2
+NIGHTS = 30 if LONG else 2
 JOBS = {"one": 0, "short": 5, "long": 41, "claude": 0, "claudes": 12}
 TROUBLES = [
     {"stalls_after": 0},

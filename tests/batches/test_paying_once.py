@@ -15,19 +15,16 @@ from tests.support.batches import (
     outputs,
     with_discounts,
 )
+from tests.support.hand import Hand
 from tests.support.night import DAY, HOUR, virtual
-from tiercron.config.catalog import load_job
 from tiercron.config.presets import BatchLimits
 from tiercron.drill.simulator.batches import BatchScript
-from tiercron.runs.by_hand import Session
-from tiercron.runs.runner import ByHand
 from tiercron.store import runs
 
 
 async def retry(night):
     async with night.engine() as engine:
-        session = Session(engine, ByHand(0, True, print), runs_followers=False)
-        await session.retry(1, load_job(night.load(), "job"), fresh=False)
+        await Hand(engine).retry(1)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,28 @@
 """`ready_by` in a job's file, and what the commands say of it."""
 
+import json
 import subprocess
 import sys
 from datetime import datetime
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support.batches import assert_nothing_left, nightly, with_discounts
 from tests.support.homes import until
+from tiercron.cli.main import cli
 from tiercron.config.catalog import load_job
 from tiercron.config.problems import ConfigError
 from tiercron.core.outcomes import Trigger
 from tiercron.drill.simulator.batches import BatchScript
 from tiercron.store.runs import triggered
+
+
+def said_by(folder, *args, code=0):
+    """The command in this process, which is quicker."""
+    done = CliRunner().invoke(cli, ["--home", str(folder.root), *args], env=folder.environ)
+    assert done.exit_code == code, done.output
+    return done.output
 
 
 def job_with(folder, text):
@@ -58,14 +68,13 @@ def test_check_a_dry_run_and_a_drill(folder):
     nightly(folder, items=10)
     nightly(folder, "plain", model="b/m")
     nightly(folder, "often", schedule="every 1h")
-    checked = folder.cli("check")
-    said = checked.stdout + checked.stderr
+    said = said_by(folder, "check")
     assert said.count("saves nothing") == 1 and "b/m has no discount" in said
     assert said.count("later than the job's next slot") == 1
-    plan = folder.json("run", "job", "--dry-run")
+    plan = json.loads(said_by(folder, "run", "job", "--dry-run", "--json"))
     assert (plan["mode"], plan["saving_usd"]) == ("batch", plan["usage"]["cost_usd"] / 2)
-    assert "goes in a batch, which saves $" in folder.cli("run", "job", "--dry-run").stdout
-    folder.cli("drill", "job")
+    assert "goes in a batch, which saves $" in said_by(folder, "run", "job", "--dry-run")
+    said_by(folder, "drill", "job")
 
 
 def test_a_waiting_batch_is_shown_and_cancel_needs_no_daemon(folder, sim):
@@ -74,14 +83,14 @@ def test_a_waiting_batch_is_shown_and_cancel_needs_no_daemon(folder, sim):
     sim.batches.script = BatchScript(takes=0, stalls_after=0.5)
     with folder.daemon():
         until(lambda: folder.rows("SELECT * FROM batches WHERE state = 'out' AND owner IS NULL"))
-    assert "has 4 requests; what is left at" in folder.cli("status", code=1).stdout
+    assert "has 4 requests; what is left at" in said_by(folder, "status", code=1)
     assert "files are deleted" in folder.cli("cancel", 1).stdout
     assert sim.batches.made[0].ending == "cancelled"
     assert_nothing_left(folder)
-    shown = folder.json("show", 1)
+    shown = json.loads(said_by(folder, "show", "1", "--json"))
     assert [attempt["mode"] for attempt in shown["attempts"]] == ["batch", "batch"]
     assert shown["batches"][0].items() >= {"state": "closed", "requests": 4, "answered": 2}.items()
-    assert "or 50% of the full price" in folder.cli("usage").stdout
+    assert "or 50% of the full price" in said_by(folder, "usage")
 
 
 def test_other_jobs_import_nothing_for_batches():

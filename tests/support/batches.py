@@ -1,6 +1,7 @@
 """A home whose provider `a` has discounts, and a job that is due at 01:00 and needed at 05:00."""
 
 import json
+import os
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.support.night import HOUR, START
 PRICE = {"price": {"input": 1, "output": 5}}
 """As the simulator bills."""
 both_apis = pytest.mark.parametrize("api", ["chat", "anthropic"])
+LONG = bool(os.environ.get("TIERCRON_LONG"))
 
 
 def with_discounts(home, api="chat", batch=0.5, flex=0, **settings):

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from unittest.mock import patch
 
 import requests
+from sqlalchemy import event
 
 from tests.support.homes import HomeFolder
 from tiercron.config.catalog import Watcher, load_job
@@ -20,7 +21,7 @@ from tiercron.drill.simulator import Notification, Response, Simulator
 from tiercron.engine.assembly import World, open_engine
 from tiercron.failover.call import Call, Caller
 from tiercron.runs.runner import ByHand, Runner
-from tiercron.store import manual_runs
+from tiercron.store import database, manual_runs
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 START = datetime(2027, 6, 1, tzinfo=UTC).timestamp()
@@ -135,6 +136,27 @@ async def run_now(engine, name="job", wait=0):
     return await Runner(engine).perform(run, job, ByHand(wait, True, print))
 
 
+class _CompiledSql(dict):
+    """SQLAlchemy's cache, less the first part of its key: each engine's own copy of the dialect."""
+
+    def get(self, key):
+        return super().get(key[1:])
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key[1:], value)
+
+
+_COMPILED, _open_sqlite = _CompiledSql(), database._sqlite
+
+
+def _quick_sqlite(*args):
+    """The real database. It compiles each query once for all tests, and waits for no disk."""
+    engine = _open_sqlite(*args)
+    engine.update_execution_options(compiled_cache=_COMPILED)
+    event.listen(engine, "connect", lambda conn, _: conn.execute("PRAGMA synchronous=OFF"))
+    return engine
+
+
 def in_virtual_time(root, scenario):
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         night = Night(root, runner.get_loop())
@@ -147,6 +169,7 @@ def in_virtual_time(root, scenario):
         with (
             patch("apscheduler.schedulers.base.datetime", Now),
             patch("requests.adapters.HTTPAdapter.send", night._post),
+            patch.object(database, "_sqlite", _quick_sqlite),
         ):
             return runner.run(scenario(night))
 
