@@ -55,17 +55,16 @@ async def test_a_late_cancel_that_is_slow_does_not_make_the_run_late(night):
 
 
 @virtual
-async def test_a_run_that_waited_for_something_else_meanwhile_still_uses_its_batch(night):
+async def test_a_run_that_waited_for_its_file_to_be_fixed_still_uses_its_batch(night):
     with_discounts(night)
     nightly(night, items=4)
-    night.sim.batches.script = BatchScript(takes=0.3 * HOUR, failed=(0,))
-    night.sim.fail("server", mode="live")
+    night.sim.batches.script = BatchScript(takes=0.3 * HOUR)
     await one_night(night, 1.1)
-    night.rows("UPDATE runs SET waits_for = NULL, wake_at = 1 RETURNING id")
+    nightly(night, items=4, ready_by="a mistake")
+    run = await one_night(night, 1.6)
+    assert (run["status"], run["waits_for"]) == ("waiting", None)
     nightly(night, items=4, ready_by=None)
-    night.sim.heal()
-    assert outputs(await one_night(night, 1.5)) == answers(4)
-    assert modes(night) == {"batch": 4, "live": 1}
+    assert outputs(await one_night(night, 2)) == answers(4) and modes(night) == {"batch": 4}
 
 
 @pytest.mark.parametrize(
