@@ -10,15 +10,15 @@ import pytest
 
 from tests.support.agents import results, tool_call
 from tests.support.examples import copy_home
+from tests.support.programs import needs
+
+pytestmark = needs("git")
 
 # The tools of the official git server that the example names, under the same names and hints.
 SERVER = f"""#!{sys.executable}
 import subprocess
 from mcp.server.mcpserver import MCPServer
 from mcp.types import ToolAnnotations
-from tests.support.programs import needs
-
-pytestmark = needs("git")
 
 server, READS = MCPServer("git"), ToolAnnotations(read_only_hint=True)
 
