@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from tests.support.programs import needs
 
 from tests.support.agents import results, tool_call
 from tests.support.homes import until
+from tests.support.programs import needs
 from tiercron.core.errors import Failed
 from tiercron.runs.tools.shell import bubblewrap
 from tiercron.runs.tools.toolset import Effect

@@ -7,9 +7,9 @@ import socket
 import subprocess
 
 import pytest
-from tests.support.programs import needs
 
 from tests.support.homes import KEYS
+from tests.support.programs import needs
 
 pytestmark = needs("bwrap", "git")
 
