@@ -137,7 +137,7 @@ def test_only_interruptions_with_no_answer_between_them_fail_a_run(tmp_path):
     def interrupted(conn, key, status):
         runs.release(conn, 1)
         [run] = runs.claim(conn, [1], "dead", "claim", 1)
-        step = replace(steps.given(key, {}, 1), status=status)
+        step = replace(steps.given(key, {}, 1), status=status, kind="model")
         assert steps.save(conn, [(run.id, run.claim, [step])]) == [True]
         return [run.status for run in runs.recover(conn, [], 1)]
 

@@ -80,6 +80,12 @@ class _ChildrenLoop(VirtualLoop):
         self.children.add(transport)
         return transport, protocol
 
+    async def connect_read_pipe(self, *args):
+        """A plugin's process is forked by another, so only its pipes show that it lives."""
+        transport, protocol = await super().connect_read_pipe(*args)
+        self.children.add(transport)
+        return transport, protocol
+
 
 class _TableQueue(SqliteQueue):
     """Procrastinate's sockets cannot work in virtual time. It only carries the ids of runs."""

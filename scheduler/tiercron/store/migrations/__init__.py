@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect
+from sqlalchemy import Connection, Index, inspect
+from sqlalchemy.schema import CreateTable
 
 from tiercron.core.errors import StoreError
 from tiercron.store.migrations.progress import Progress
@@ -28,11 +29,19 @@ def version(conn: Connection, name: str) -> str | None:
 
 def create_latest(conn: Connection) -> None:
     """Make a new SQLite database without Alembic, whose 14 MB a daemon would keep for good."""
-    metadata.create_all(conn, checkfirst=False)
+    for table in metadata.sorted_tables:
+        conn.execute(CreateTable(table))
+        # Of two indexes that look equally good, SQLite takes the newer. That must be the partial.
+        for index in sorted(table.indexes, key=_partial_last):
+            index.create(conn)
     conn.exec_driver_sql(
         "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
     )
     conn.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (LATEST,))
+
+
+def _partial_last(index: Index) -> tuple[bool, str]:
+    return index.dialect_options["sqlite"]["where"] is not None, str(index.name)
 
 
 def upgrade(conn: Connection, progress: Progress, to: str = LATEST) -> None:
