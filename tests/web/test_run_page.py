@@ -75,6 +75,8 @@ async def test_the_answer_comes_first_and_its_raw_text_is_a_click_away(folder, s
         ('{"a":["<i>","\\u202e"]}', "[\n    &quot;&lt;i&gt;&quot;,\n    &quot;\\u202e"),
         ('[{"a": "*b*", "c', "&quot;*b*&quot;, &quot;c</pre>"),
         ("> " * 100 + "deep", "&gt; deep</pre>"),
+        pytest.param("a|b\n-|-\n" + "1|2\n" * 1000, ">2</td></tr></table>", id="long table"),
+        pytest.param("![" * 20_000 + "<i>", "![&lt;i&gt;</pre>", id="nothing but marks"),
     ],
 )
 def test_an_answer_loses_nothing_and_gains_no_power(source, html):

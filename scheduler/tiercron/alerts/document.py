@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 
 from markdown_it import MarkdownIt
 from markdown_it.common.normalize_url import normalizeLink, validateLink
@@ -20,16 +21,18 @@ from tiercron.core.redaction import printable
 
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _BARE_URL = re.compile(r"""(https?://(?:[^\s<>()]|\([^\s<>()]*\))+(?<![.,;:!?'"*_\]]))""")
-# Markdown would read these as emphasis or escapes, and drop them.
+# Markdown would read these as emphasis or escapes, and drop them. A name's length is bounded, since
+# the pattern is tried again at each `_` in it.
 _LITERAL = re.compile(
     r"""(?xa) (?<=[\w)\]%])(?<!_)\*(?=[(\[$]|[^\W_]) | (?<=[^\W_])\*\*(?=[^\W_]|\(\d)  # 2*3, 2**8
-    | (?<=[/=])\*(?![*\w]) | (?<=\w)_\*(?!\*) | \*(?=/[\d*]|\.\w) | \*_(?=\w+\.)  # a/*.gz, */5
+    | (?<=[/=])\*(?![*\w]) | (?<=\w)_\*(?!\*) | \*(?=/[\d*]|\.\w) | \*_(?=\w{1,99}\.)  # a/*.gz, */5
     | \*\*(?=/\*) | (?<=/)\*\*(?=/)  # src/**/a
-    | __\w+?__(?!\w) | _\w+_(?=\.\w|\() | (?<=/)_+  # __init__, _config_.yml
+    | __\w{1,99}?__(?!\w) | _\w{1,99}_(?=\.\w|\() | (?<=/)_+  # __init__, _config_.yml
     | (?:\\\\(?=\w)|(?<=\b[A-Za-z]:)\\)(?:[\w.$\\-]|(?<=\\)\*)*  # \\nas\share, C:\_old\*.txt
     | (?<=\D)\\(?=\.)  # example\.com"""
 )
 _DEEPEST = 40
+_JOINED_AS = {"text": "text", "code": "code", "html": "code"}
 _BREAKS = ("\n", ". ", "。", " ")
 """Where to cut inside a paragraph, best first."""
 
@@ -163,12 +166,12 @@ def _link(label: tuple[Node, ...], address: str, linked: bool) -> list[Node]:
 def _joined(nodes: Iterable[Node]) -> tuple[Node, ...]:
     """Join neighbouring text, so that it is escaped as the whole that a service will read."""
     joined: list[Node] = []
-    for node in nodes:
-        kinds = {joined[-1].kind, node.kind} if joined else set()
-        if kinds == {"text"} or (kinds and kinds <= {"code", "html"}):
-            joined[-1] = replace(joined[-1], text=joined[-1].text + node.text)
+    for group, neighbours in groupby(nodes, lambda node: _JOINED_AS.get(node.kind)):
+        first, *rest = neighbours
+        if group and rest:
+            joined.append(replace(first, text="".join(node.text for node in (first, *rest))))
         else:
-            joined.append(node)
+            joined += first, *rest
     return tuple(joined)
 
 
@@ -182,7 +185,7 @@ def _placed(node: Node, start: int) -> Node:
     for child in node.children:
         children.append(_placed(child, end))
         end = children[-1].end
-    return replace(node, children=tuple(children), start=start, end=max(end, start + 1))
+    return Node(node.kind, tuple(children), node.text, node.detail, start, max(end, start + 1))
 
 
 def _excerpt(node: Node, start: int, end: int) -> Node:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tiercron.alerts.document import Node
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_MARKS, _MOST_MARKS = "\n|*_~`[<>", 15_000
+"""The parser's time goes by the lines and marks of a text, and other pages wait for it."""
 _SHORT_CELL = 14
 _TAGS = {
     "root": "div",
@@ -40,6 +42,8 @@ def _formatted(text: str) -> str:
             return _as_it_is(json.dumps(json.loads(text), indent=2, ensure_ascii=False))
         if _JSON_START.match(text):  # It has been cut, so it does not parse.
             return _as_it_is(text)
+    if sum(map(text.count, _MARKS)) > _MOST_MARKS:
+        return _as_it_is(text)
     try:
         return _html(parse(text))
     except Unformattable:
