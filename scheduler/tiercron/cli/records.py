@@ -92,11 +92,14 @@ def batch_json(batch: BatchView, zone: tzinfo) -> dict[str, Any]:
     return batch._asdict() | {"cancel_at": iso(batch.cancel_at, zone)}
 
 
-def read_run(home: Home, run_id: int) -> RunDetails:
+def read_runs(home: Home, run_ids: Iterable[int]) -> list[RunDetails]:
+    found = []
     with Database.of(home) as database:
-        record = database.read(run_details.read, database.read(runs.get, run_id))
-        names = database.read(read_names, record, [call.key for call in record.awaiting])
-    return replace(record, item_names=names)
+        for run_id in run_ids:
+            record = database.read(run_details.read, database.read(runs.get, run_id))
+            names = database.read(read_names, record, [call.key for call in record.awaiting])
+            found.append(replace(record, item_names=names))
+    return found
 
 
 def step_json(step: Step, zone: tzinfo) -> dict[str, Any]:

@@ -180,7 +180,7 @@ def backfill(name: str, first: str, last: str, wait: float | None, as_json: bool
         say("; ".join(filter(None, (line, run.reason))), colour or None, err=True)
 
     done = in_session(home, job, wait, lambda s: s.backfill(job, start, end, show), spin=False)
-    stored = [records.read_run(home, run_id) for run_id in done]
+    stored = records.read_runs(home, done)
     if as_json:
         print_json([records.whole_run_json(record, home.settings.timezone) for record in stored])
     elif not done:
@@ -250,7 +250,7 @@ def report(
     with_output: bool = True,
     exit_code: int | None = None,
 ) -> None:
-    record, zone = records.read_run(home, run_id), home.settings.timezone
+    [record], zone = records.read_runs(home, [run_id]), home.settings.timezone
     run = record.run
     if as_json:
         print_json(records.whole_run_json(record, zone) | dict(extra))

@@ -53,7 +53,7 @@ def show(
 ) -> None:
     """Show one run with its steps, attempts, deliveries and output, or its transcript."""
     home = current_home()
-    record, zone = records.read_run(home, run_id), home.settings.timezone
+    [record], zone = records.read_runs(home, [run_id]), home.settings.timezone
     if output:
         if key or request or job_file:
             raise UsageError("--output does not go with --step, --request or --job")
