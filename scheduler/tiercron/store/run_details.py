@@ -61,7 +61,7 @@ class Requests:
 
     @property
     def omitted(self) -> int:
-        return max(0, self.for_items.total() - MOST_LISTED)
+        return self.for_items.total() - (len(self.listed) - len(self.own))
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,14 +92,11 @@ class RunDetails:
         return (self.run.items_failed or 0) + (self.run.items_blocked or 0) - len(self.not_done)
 
 
-def read(conn: Connection, run: Run) -> RunDetails:
+def read(conn: Connection, run: Run, most: int = MOST_LISTED) -> RunDetails:
+    """`most` is how many of the items' steps and attempts are listed."""
     own = stored_steps.of_run(conn, run.id, with_items=False)
     of_items = steps.c.run_id == run.id, stored_steps.OF_AN_ITEM
-    first = (
-        stored_steps.SUMMARY.where(*of_items)
-        .order_by(steps.c.number, steps.c.key)
-        .limit(MOST_LISTED)
-    )
+    first = stored_steps.SUMMARY.where(*of_items).order_by(steps.c.number, steps.c.key).limit(most)
     counts = select(steps.c.status, func.count()).where(*of_items).group_by(steps.c.status)
     not_done = []
     # After a retry that did them all, the list is out of date.
@@ -111,7 +108,7 @@ def read(conn: Connection, run: Run) -> RunDetails:
     sent = rows(OutboxMessage, conn.execute(query.where(_DELIVERY).limit(MOST_LISTED)))
     return RunDetails(
         run,
-        requests_of(conn, run.id),
+        requests_of(conn, run.id, most),
         [step for step in own if step.key != NOT_DONE],
         rows(Step, conn.execute(first)),
         Counter(dict(conn.execute(counts).all())),
@@ -125,11 +122,11 @@ def read(conn: Connection, run: Run) -> RunDetails:
     )
 
 
-def requests_of(conn: Connection, run_id: int) -> Requests:
+def requests_of(conn: Connection, run_id: int, most: int = MOST_LISTED) -> Requests:
     its = attempts.c.run_id == run_id
     newest = select(attempts).where(its).order_by(attempts.c.at.desc(), attempts.c.id.desc())
     listed = rows(Attempt, conn.execute(newest.where(~_ITEM_ATTEMPT)))
-    listed += rows(Attempt, conn.execute(newest.where(_ITEM_ATTEMPT).limit(MOST_LISTED)))
+    listed += rows(Attempt, conn.execute(newest.where(_ITEM_ATTEMPT).limit(most)))
     listed.sort(key=lambda attempt: (attempt.at, attempt.id))
     unmet = attempts.c.detail.startswith(UNMET).label("unmet")
     alike: list[ColumnElement[Any]] = [*attempts.c["provider", "model", "mode", "outcome"], unmet]

@@ -47,7 +47,8 @@ def _read(context: Context, request: Request) -> _Stored:
     run = context.read(run_to_show, run_id, _MOST_OUTPUT + 1)
     if run is None:
         raise HTTPException(404, f"There is no run {run_id}, or it is past `retention`.")
-    details, job = context.read(run_details.read, run), context.catalog.jobs.get(run.job)
+    # The page lists no step of an item, and only needs to know whether there is any.
+    details, job = context.read(run_details.read, run, 1), context.catalog.jobs.get(run.job)
     privacy = Privacy.of(context.catalog, run, details.steps)
     try:
         listed = context.read(items.read, details, job.for_each if job else None, privacy)
