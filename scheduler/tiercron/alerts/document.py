@@ -226,13 +226,19 @@ def split(root: Node, limit: int, fits: Callable[[Node], bool]) -> Iterator[Node
     def too_long(start: int, end: int) -> bool:
         return not fits(_excerpt(root, start, end))
 
-    start = 0
+    start, reach = 0, limit
     while start < root.end:
-        end = min(root.end, start + limit)
-        if too_long(start, end):
+        # Markup can be most of a piece, as in a table. So the search starts near the last piece's
+        # length, and does not render `limit` characters each time.
+        latest = min(root.end, start + limit)
+        end = min(latest, start + reach)
+        while not (over := too_long(start, end)) and end < latest:
+            end = min(latest, start + 2 * (end - start))
+        if over:
             end = start + bisect_left(range(start + 1, end), True, key=partial(too_long, start))
         if end == start:
             raise Unformattable
+        reach = 2 * (end - start)
         if end < root.end:
             cut = _best_cut(root, (start + end) // 2 + 1, end)
             end = end if too_long(start, cut) else cut
