@@ -119,7 +119,7 @@ class Response:
     trickle: float | None = None
     """After the body, send a blank line this often, for ever."""
     pace: float | None = None
-    """Send each event of a stream by itself, this many seconds after the one before."""
+    """Send each event of a stream by itself, one in this many seconds."""
     cut: bool = False
     """Close the connection halfway through the body."""
     drop: bool = False
@@ -163,9 +163,13 @@ class Response:
     async def pieces(self, content: bytes) -> AsyncIterator[bytes]:
         content = content[: len(content) // 2 + 1] if self.cut else content
         if self.pace is not None:
+            now = asyncio.get_running_loop().time
+            due = now()
             for event in filter(None, re.split(rb"(?<=\n\n)", content)):
+                if due > now():  # A real provider does not slow down when this machine is busy.
+                    await asyncio.sleep(due - now())
                 yield event
-                await asyncio.sleep(self.pace)
+                due += self.pace
         elif content:
             yield content
         while self.trickle is not None:
