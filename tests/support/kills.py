@@ -7,14 +7,13 @@ on such a copy, so nothing survives from the first one's memory and none of its 
 """
 
 import asyncio
-import selectors
 import shutil
 import sqlite3
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
-from tests.support.night import Night, VirtualLoop, in_virtual_time
+from tests.support.night import Night, in_virtual_time
 from tiercron.daemon.queue import SqliteQueue
 from tiercron.store import runs
 from tiercron.store.database import Database
@@ -54,37 +53,6 @@ class Moment:
 
     def rows(self, table, **values):
         return [row for row in self.tables.get(table, ()) if values.items() <= row.items()]
-
-
-class _ChildrenLoop(VirtualLoop):
-    """Time is real while a child process lives."""
-
-    def __init__(self):
-        super().__init__()
-        self.children, self.on_wake = set(), lambda: None
-        jump = self._timer.select
-
-        def select(timeout=None):
-            # A transport drops its protocol once the process and its pipes have ended.
-            if not any(child.get_protocol() for child in self.children):
-                return jump(timeout)
-            ready = selectors.DefaultSelector.select(self._timer, min(timeout, 0.01))
-            self._timer.elapsed += 0 if ready else min(timeout, 0.01)
-            self.on_wake()
-            return ready
-
-        self._timer.select = select
-
-    async def subprocess_exec(self, *args, **options):
-        transport, protocol = await super().subprocess_exec(*args, **options)
-        self.children.add(transport)
-        return transport, protocol
-
-    async def connect_read_pipe(self, *args):
-        """A plugin's process is forked by another, so only its pipes show that it lives."""
-        transport, protocol = await super().connect_read_pipe(*args)
-        self.children.add(transport)
-        return transport, protocol
 
 
 class _TableQueue(SqliteQueue):
@@ -215,7 +183,7 @@ def live_from(start, root, database, scenario, rng, *, first_slot, watching=Fals
             (root / name).parent.mkdir(exist_ok=True)
             (root / name).write_bytes(data)
         database.restore(start.tables)
-        asyncio.get_running_loop().on_wake = lambda: life.copy("inside a command")
+        asyncio.get_running_loop().timer.on_wake = lambda: life.copy("inside a command")
         write = Database.write_once
         patches = {
             "tiercron.store.database.Database.write_once": lambda *a: life.write_once(write, *a),
@@ -231,5 +199,4 @@ def live_from(start, root, database, scenario, rng, *, first_slot, watching=Fals
         return life
 
     shutil.rmtree(root, ignore_errors=True)
-    with patch("tests.support.night.VirtualLoop", _ChildrenLoop):
-        return in_virtual_time(root, run)
+    return in_virtual_time(root, run)

@@ -28,24 +28,46 @@ START = datetime(2027, 6, 1, tzinfo=UTC).timestamp()
 
 
 class _Selector(selectors.DefaultSelector):
-    elapsed = 0.0
+    """Jumps ahead instead of waiting. Time is real while a child process lives."""
+
+    def __init__(self):
+        super().__init__()
+        self.elapsed, self.children, self.on_wake = 0.0, [], lambda: None
 
     def select(self, timeout=None):
         assert timeout is not None, "everything is waiting, and for nothing"
-        self.elapsed += timeout
-        return super().select(0)
+        if self.children:  # A transport drops its protocol once its process or pipe has ended.
+            self.children = [child for child in self.children if child.get_protocol()]
+        if not self.children:
+            self.elapsed += timeout
+            return super().select(0)
+        ready = super().select(min(timeout, 0.01))
+        self.elapsed += 0 if ready else min(timeout, 0.01)
+        self.on_wake()
+        return ready
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self):
-        self._timer = _Selector()
-        super().__init__(self._timer)
+        self.timer = _Selector()
+        super().__init__(self.timer)
         self._clock_resolution = 1e-6
         self.blocked = 0
         """A function on a thread adds to this how long it would have blocked."""
 
     def time(self):
-        return self._timer.elapsed
+        return self.timer.elapsed
+
+    async def subprocess_exec(self, *args, **options):
+        transport, protocol = await super().subprocess_exec(*args, **options)
+        self.timer.children.append(transport)
+        return transport, protocol
+
+    async def connect_read_pipe(self, *args):
+        """A plugin's process is forked by another, so only its pipes show that it lives."""
+        transport, protocol = await super().connect_read_pipe(*args)
+        self.timer.children.append(transport)
+        return transport, protocol
 
     def run_in_executor(self, executor, function, *args):
         """Threads would let time run on while they work."""
