@@ -65,10 +65,12 @@ def test_a_daemon_that_loses_every_commit_counts_each_run_once(fleet, sim):
     with commit_proxy(fleet.homes[0].url) as proxy:
         fleet.settings(database=proxy.url)
         daemon = fleet.start(0)
-        proxy.plan.extend([BEFORE, AFTER, AFTER] * 1000)
-        schedule = fleet.soon()
+        schedule = fleet.soon(6)
         for n in range(5):
             fleet.job(f"j{n}", schedule=schedule)
+        # Each lost commit costs a second, and a job that is loaded after its slot has no past.
+        until(lambda: "reloaded jobs=5" in fleet.homes[0].log)
+        proxy.plan.extend([BEFORE, AFTER, AFTER] * 1000)
         until(lambda: fleet.homes[0].log.count("run.ok") == 5)
         proxy.plan.clear()
         daemon.terminate()
