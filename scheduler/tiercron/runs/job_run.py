@@ -173,13 +173,18 @@ class JobRun(Steps):
 
         return await self.step(key, StepKind.MODEL, work, digest=digest)
 
+    async def masked(self, text: str) -> tuple[str, int]:
+        """The text as this job may use it, and how many findings were replaced."""
+        if not self.job.redacts:
+            return text, 0
+        await self.gateway.pools.keyring.learn_secrets()
+        return await asyncio.to_thread(mask, text, self.caller.patterns)
+
     async def vetted(self, text: str, where: str) -> str:
         """Scan a text that enters the run, and take out what may not be stored or sent."""
-        if self.job.redacts:
-            await self.gateway.pools.keyring.learn_secrets()
-            text, count = await asyncio.to_thread(mask, text, self.caller.patterns)
-            if count and (note := f"sensitive values were replaced in {where}") not in self.notes:
-                self.notes.append(note)
+        text, count = await self.masked(text)
+        if count and (note := f"sensitive values were replaced in {where}") not in self.notes:
+            self.notes.append(note)
         return await self.scanned(text, where)
 
     async def scanned(self, text: str, where: str) -> str:

@@ -204,7 +204,7 @@ async def _read_one(
     caller.sensitive_reason = caller.sensitive_reason or inherited
     result = as_document(read) | {"inherited": inherited}
     if isinstance(read.value, str):
-        text, masked = await redacting.masked_text(run, read.value)
+        text, masked = await run.masked(read.value)
         result["text"] = await run.scanned(text, f"input {name}")
         result["redacted"] = result["text"] is not text and describe_first(text)
         result |= {"masked": masked} if masked else {}
@@ -247,7 +247,7 @@ async def _load(run: JobRun, name: str, *, fresh: bool) -> Sequence[tuple[str, s
             masked += text.count(REDACTED)
         elif result.get("redacted") and caller.scan and not caller.sensitive_reason:
             caller.sensitive_reason = f"{result['redacted']} was in input {name}"
-        text, more = await redacting.masked_text(run, text)
+        text, more = await run.masked(text)
         text, masked = await run.scanned(text, f"input {name}"), masked + more
     redacting.note(run, masked, f"input {name}")
     run.inputs[name] = text

@@ -304,7 +304,7 @@ async def as_one_text(run: JobRun, name: str, numbers: Sequence[int]) -> tuple[s
     # As JSON, a marking no longer stands on a line of its own.
     flat = await asyncio.to_thread(flatten, values)
     if all(isinstance(value, str) for value in values):  # A private key takes many lines.
-        text, more = await redacting.masked_text(run, text)
+        text, more = await run.masked(text)
         flat, masked = text if more else flat, masked + more
     await run.gateway.inspect(run.caller, flat, run.job.agent, f"input {name}")
     return text, masked

@@ -13,14 +13,6 @@ from tiercron.runs.items.item_lists import ItemList, flatten
 from tiercron.runs.job_run import JobRun
 
 
-async def masked_text(run: JobRun, text: str) -> tuple[str, int]:
-    """The text as this job may use it, and how many findings were replaced."""
-    if not run.job.redacts:
-        return text, 0
-    await run.gateway.pools.keyring.learn_secrets()
-    return await asyncio.to_thread(mask, text, run.caller.patterns)
-
-
 async def masked_item(run: JobRun, listed: ItemList, number: int) -> tuple[Item, int]:
     """The item as templates may see it, and how many findings were replaced."""
     item, patterns = listed[number], run.caller.patterns
