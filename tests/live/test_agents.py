@@ -46,7 +46,7 @@ def test_a_job_calls_a_plugins_tool_and_answers(folder, llama_with_tools):
 @pytest.mark.parametrize(("api", "stream"), FORMATS)
 async def test_a_conversation_goes_on_with_a_call_in_each_format(llama_with_tools, api, stream):
     caller = Caller(Client(time.time), llama_with_tools.base_url)
-    how = {"key": llama_with_tools.key, "api": api, "stream": stream, "timeout": 120}
+    how = {"key": llama_with_tools.key, "api": api, "stream": stream, "local": True, "timeout": 120}
     messages = (
         Message("user", ("Use the add tool to add 1 and 2.",)),
         Message("assistant", (ToolCall("earlier", "add", '{"a": 1, "b": 2}', Hop("other", "m")),)),

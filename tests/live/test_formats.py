@@ -25,7 +25,7 @@ async def call(request, llama):
     caller = Caller(Client(time.time), llama.base_url)
 
     def send(asked, key=llama.key):
-        return caller(asked, key=key, api=api, stream=stream, timeout=120)
+        return caller(asked, key=key, api=api, stream=stream, local=True, timeout=120)
 
     send.api = api
     yield send

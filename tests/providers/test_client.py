@@ -42,7 +42,7 @@ async def bare_server(*replies):
         connections.append(writer)
         with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
             for reply in replies:
-                await reader.readuntil(b"}]}")
+                await reader.readuntil(b"}]")
                 writer.write(reply)
 
     async with await asyncio.start_server(serve, "127.0.0.1") as server:
@@ -159,6 +159,13 @@ async def test_a_connection_is_kept_until_its_server_closes_it(call):
     async with bare_server(WHOLE, WHOLE) as (url, connections):
         assert [(await call(base_url=url)).text for _ in range(5)] == ["Hi"] * 5
     assert len(connections) == 3
+
+
+async def test_a_local_stream_leaves_no_connection_for_the_next_request(call):
+    async with bare_server(WHOLE, WHOLE) as (url, connections):
+        for _ in range(4):
+            assert (await call(base_url=url, local=True, stream=True)).text == "Hi"
+    assert len(connections) == 4
 
 
 async def test_a_close_that_the_loop_has_not_yet_heard_of(call):

@@ -53,15 +53,22 @@ class _Route:
     proxy: str | None
     authorities: str | Path | None
     """A PEM file, or folders of them. None stands for Mozilla's list."""
+    reuse: bool
 
 
 class Transport(httpx.AsyncBaseTransport):
     """Cheap to make. Raises only httpx's errors, which quote no URL."""
 
     def __init__(
-        self, env: Mapping[str, str], *, direct: bool = False, ca_bundle: Path | None = None
+        self,
+        env: Mapping[str, str],
+        *,
+        direct: bool = False,
+        ca_bundle: Path | None = None,
+        reuse: bool = True,
     ) -> None:
-        self._env, self._direct, self._ca_bundle = env, direct, ca_bundle
+        """Without `reuse`, each request has a connection of its own."""
+        self._env, self._direct, self._ca_bundle, self._reuse = env, direct, ca_bundle, reuse
         self._routes: dict[tuple[str, bytes], _Route] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -84,7 +91,7 @@ class Transport(httpx.AsyncBaseTransport):
         proxy = None if self._direct else proxy_for(str(url), env)
         own = self._ca_bundle or env.get("SSL_CERT_FILE") or env.get("SSL_CERT_DIR")
         secure = url.scheme == "https" or (proxy or "").startswith("https:")
-        return _Route(proxy and _checked(proxy), own if own and secure else None)
+        return _Route(proxy and _checked(proxy), own if own and secure else None, self._reuse)
 
 
 async def _send(transport: httpx.AsyncBaseTransport, request: httpx.Request) -> httpx.Response:
@@ -143,7 +150,7 @@ def _pool(route: _Route) -> httpx.AsyncBaseTransport:
             http_version=HTTPVersion.HTTP1,
             connect_timeout=_CONNECT_TIMEOUT,
             pool_idle_timeout=_IDLE,
-            pool_max_idle_per_host=_MOST_IDLE,
+            pool_max_idle_per_host=_MOST_IDLE if route.reuse else 0,
             tcp_keepalive_interval=_KEEP_ALIVE,
             use_system_dns=True,
             follow_redirects=False,

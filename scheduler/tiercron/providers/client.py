@@ -59,7 +59,7 @@ class Client:
         `env` has the variables that name proxies and authorities.
         """
         self.clock, self._transport, self._env = clock, transport, env
-        self._transports: dict[tuple[bool, Path | None], Transport] = {}
+        self._transports: dict[tuple[bool, Path | None, bool], Transport] = {}
         self._endpoints: dict[str, Endpoint] = {}
         self._forwarded: dict[tuple[str, str], tuple[float, bool]] = {}
         self._asking: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -252,9 +252,11 @@ class Client:
         request = httpx.Request(
             method, url, headers=headers, content=content, extensions={"provider": provider.name}
         )
-        route = provider.local, provider.ca_bundle
+        # llama.cpp hangs up after a stream without saying so, and a request sent then is lost.
+        reuse = not (provider.local and provider.stream)
+        route = local, ca_bundle, _ = provider.local, provider.ca_bundle, reuse
         if (transport := self._transport or self._transports.get(route)) is None:
-            transport = Transport(self._env, direct=provider.local, ca_bundle=provider.ca_bundle)
+            transport = Transport(self._env, direct=local, ca_bundle=ca_bundle, reuse=reuse)
             self._transports[route] = transport
         # Straight to the transport: the client above it adds only cookies, redirects and logs.
         return await transport.handle_async_request(request)
