@@ -18,9 +18,8 @@ _UNUSED = "http://127.0.0.1/v1"
 _LIBRARIES = """
 import gc
 gc.disable()
-import click, pydantic, sqlalchemy, yaml
+import click, pydantic, sqlite3, yaml
 pydantic.create_model("Job", name=(str, pydantic.Field()))
-sqlalchemy.create_engine("sqlite://").connect()
 gc.freeze()
 """
 _OTHERS = "usage", "alerts", "runs --job job-7", "route --jobs"

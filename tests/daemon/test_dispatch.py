@@ -9,8 +9,9 @@ from tests.support.homes import until
 from tests.support.postgres import SharedHome, postgres  # noqa: F401
 from tiercron.config.catalog import Watcher, load_job
 from tiercron.daemon.service import open_daemon
-from tiercron.store import runs, tables
+from tiercron.store import runs
 from tiercron.store.database import Database
+from tiercron.store.sql import insert
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -26,7 +27,7 @@ def queue_runs(home, count):
     with Database.of(home.load()) as database:
         now = database.now()
         rows = [runs.new_run(job, now - n, wake_at=now) for n in range(count)]
-        database.write(lambda conn: conn.execute(tables.runs.insert(), rows))
+        database.write(insert, "runs", rows)
 
 
 async def settles_at(home, status, count):

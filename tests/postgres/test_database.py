@@ -10,9 +10,10 @@ from tests.support.postgres import PASSWORD, free_port, query
 from tiercron.config.catalog import load_job
 from tiercron.core.errors import StoreError, UsageError
 from tiercron.engine.assembly import World, open_engine
-from tiercron.store import runs, tables
+from tiercron.store import migrations, runs
 from tiercron.store.database import Database
-from tiercron.store.sql import bump
+from tiercron.store.sql import bump, insert
+from tiercron.store.tables import Row
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_a_host_frozen_in_the_middle_of_a_batch_loses_the_write_lock(postgres):
     with Database(url) as frozen, Database(url) as other:
 
         def freeze(conn):
-            driver = conn.connection.driver_connection
+            driver = conn.driver
             with driver.pipeline():
                 driver.execute("INSERT INTO revisions VALUES ('frozen', 1) RETURNING 1").fetchone()
                 other.write(bump, "other")
@@ -87,13 +88,15 @@ def test_copy_state_moves_a_home_whole(postgres, folder, sim):
         assert "a daemon is running" in folder.cli("copy-state", code=1).stderr
 
     def contents(conn):
-        every = tables.metadata.sorted_tables
-        return [set(conn.execute(table.select())) for table in every]
+        def rows(table):
+            return conn.rows(Row, f"SELECT * FROM {table}")
+
+        return [{frozenset(r._asdict().items()) for r in rows(t)} for t in migrations.tables()]
 
     with Database(path) as old:
         released = runs.new_run(load_job(folder.load(), "job"), time.time(), id=2)
-        old.write(lambda conn: conn.execute(tables.runs.insert(), released))
-        old.write(lambda conn: conn.exec_driver_sql("UPDATE sqlite_sequence SET seq = 50"))
+        old.write(insert, "runs", [released])
+        old.write(lambda conn: conn.execute("UPDATE sqlite_sequence SET seq = 50"))
         before = old.read(contents)
         assert "Runs: 2" in folder.cli("copy-state").stdout
         assert "has data already" in folder.cli("copy-state", code=1).stderr

@@ -21,10 +21,10 @@ def proxy(postgres):
 
 
 def increment(conn):
-    return conn.exec_driver_sql(
+    return conn.value(
         "INSERT INTO revisions VALUES ('n', 1) "
         "ON CONFLICT (name) DO UPDATE SET value = revisions.value + 1 RETURNING value"
-    ).scalar()
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import signal
 import subprocess
 
 import pytest
-from sqlalchemy import insert, select
 
 from tests.runs.test_retry import echo
 from tests.runs.test_steps import change
@@ -15,7 +14,8 @@ from tests.support.night import DAY, HOUR, START, virtual
 from tiercron.config.catalog import read_safeguards
 from tiercron.core.errors import UsageError
 from tiercron.store import manual_runs, runs, steps, webhooks
-from tiercron.store.tables import owners
+from tiercron.store.sql import insert
+from tiercron.store.tables import Owner
 
 DAYS = "backfill", "job", "--from", "2026-06-01", "--to", "2026-06-02"
 LOCAL = "lab/small"
@@ -166,7 +166,7 @@ async def test_a_retry_takes_over_from_a_dead_process_but_not_from_a_live_one(ni
         hand = Hand(one)
         async with night.engine() as killed:
             owner, lease = killed.runtime.owner, await one.runtime.store.read(owners_table)
-        await one.runtime.store.write(lambda conn: conn.execute(insert(owners), lease[owner]))
+        await one.runtime.store.write(insert, "owners", [lease[owner]])
         await one.runtime.store.write(manual_runs.start, hand.job(), owner, START)
         assert (await hand.retry(1)).status == "ok"
         live = asyncio.create_task(Hand(other).run())
@@ -177,7 +177,7 @@ async def test_a_retry_takes_over_from_a_dead_process_but_not_from_a_live_one(ni
 
 
 def owners_table(conn):
-    return {row.id: row._asdict() for row in conn.execute(select(owners))}
+    return {row.id: row._asdict() for row in conn.rows(Owner, "SELECT * FROM owners")}
 
 
 @virtual

@@ -5,9 +5,9 @@ import base64
 import random
 from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
-from sqlalchemy import event
 
 from tests.store.conftest import Store, db, place, postgres  # noqa: F401
 from tests.support.night import HOUR, MINUTE, START, run_now, virtual
@@ -18,7 +18,8 @@ from tiercron.core.spool import LARGE, Spool
 from tiercron.drill.simulator import Response
 from tiercron.runs import memory
 from tiercron.runs.job_run import JobRun
-from tiercron.store import manual_runs, runs, steps, tables
+from tiercron.store import manual_runs, runs, steps
+from tiercron.store.sql import update
 
 SIZE = LARGE + 1000
 TEXT = ("word " * SIZE)[:SIZE]
@@ -253,8 +254,8 @@ async def test_keep_inputs_0_holds_for_a_run_that_is_ended_from_outside(night, e
         elif end == "removed":
             (night.root / "jobs/job.yaml").unlink()
         elif end == "interrupted":
-            dead = tables.runs.update().values(owner="dead", manual=True, status="running")
-            await store.write(lambda conn: conn.execute(dead).rowcount)
+            dead = {"owner": "dead", "manual": True, "status": "running"}
+            await store.write(update, "runs", 1, dead)
             await store.write(runs.recover, [], night.now())
         await night.until(50 * MINUTE)
     assert night.runs()[0]["finished_at"]
@@ -263,15 +264,15 @@ async def test_keep_inputs_0_holds_for_a_run_that_is_ended_from_outside(night, e
 
 def add_run(db, *texts, finished=True, job="job"):  # noqa: F811
     given = [steps.given(f"input/{n}", {"text": text}, 0) for n, text in enumerate(texts)]
-    now = START + len(db.all(tables.runs))
+    now = START + len(db.all("runs"))
     run = db.write(manual_runs.start, Job(name=job, prompt="Hi."), "me", now, None, given)
     if finished:
-        db.write(runs.close_runs, tables.runs.c.id == run.id, Status.FAILED, "", now)
+        db.write(runs.close_runs, f"id = {run.id}", Status.FAILED, "", now)
     return run.id
 
 
 def with_steps(db):  # noqa: F811
-    return [run.id for run in db.all(tables.runs) if run.has_steps]
+    return [run.id for run in db.all("runs") if run.has_steps]
 
 
 def test_cancel_needs_no_daemon_to_apply_keep_inputs(folder):
@@ -279,7 +280,7 @@ def test_cancel_needs_no_daemon_to_apply_keep_inputs(folder):
     with Store(folder.root / "state/tiercron.db") as store:
         add_run(store, noise(1), finished=False)
         folder.cli("cancel", 1)
-        assert not store.all(tables.blobs)
+        assert not store.all("blobs")
 
 
 def test_a_blob_goes_with_the_last_step_that_names_it(db):  # noqa: F811
@@ -287,15 +288,15 @@ def test_a_blob_goes_with_the_last_step_that_names_it(db):  # noqa: F811
     for attempt in range(3, 9):
         step = replace(steps.given("input/0", {"text": noise(attempt)}, 0), replaces=True)
         db.write(steps.put, [(first, step)])
-    assert len(db.all(tables.blobs)) == 2
+    assert len(db.all("blobs")) == 2
     db.write(steps.drop, first, ["input/1"])
     db.write(steps.copy, first, second, ["input/2"])
     assert db.read(steps.whole, first, "input/0")[1] == {"text": noise(8)}
     db.write(steps.forget, [first])
-    assert len(db.all(tables.blobs)) == 1
+    assert len(db.all("blobs")) == 1
     assert db.read(steps.whole, second, "input/2")[1] == {"text": noise(2)}
     db.write(steps.drop, second, ["input/2"])
-    assert not db.all(tables.blobs)
+    assert not db.all("blobs")
 
 
 @pytest.mark.parametrize("finished", [True, False])
@@ -306,6 +307,14 @@ def test_a_run_larger_than_input_storage_pushes_out_no_other(db, finished):  # n
     assert with_steps(db) == small + ([] if finished else [huge])
 
 
+def watching(conn, note):
+    def execute(sql, /, **values):
+        note((sql, values))
+        return type(conn).execute(conn, sql, **values)
+
+    return patch.object(conn, "execute", execute)
+
+
 def test_shared_blobs_count_once_and_are_freed_in_one_pass(db):  # noqa: F811
     for _ in range(40):
         add_run(db, noise(0))
@@ -313,8 +322,8 @@ def test_shared_blobs_count_once_and_are_freed_in_one_pass(db):  # noqa: F811
     statements = []
 
     def trim(conn):
-        event.listen(conn, "before_cursor_execute", lambda *a: statements.append(a[2]))
-        steps.keep_within(conn, 65_000)
+        with watching(conn, statements.append):
+            steps.keep_within(conn, 65_000)
 
     db.write(trim)
     assert with_steps(db) == newer
@@ -322,16 +331,15 @@ def test_shared_blobs_count_once_and_are_freed_in_one_pass(db):  # noqa: F811
 
 
 def test_the_limits_look_only_at_runs_that_have_steps(tmp_path):
-    plans = []
-
-    def explain(conn, cursor, statement, values, *_):
-        plan = cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values)
-        plans.extend(row[3] for row in plan if "runs" in row[3].split())
+    plans, statements = [], []
 
     def trim(conn):
-        event.listen(conn, "before_cursor_execute", explain)
-        steps.keep_last(conn, {"job": 2})
-        steps.keep_within(conn, 40_000)
+        with watching(conn, statements.append):
+            steps.keep_last(conn, {"job": 2})
+            steps.keep_within(conn, 40_000)
+        for sql, values in statements:
+            plan = conn.execute(f"EXPLAIN QUERY PLAN {sql}", **values)
+            plans.extend(row[3] for row in plan if "runs" in row[3].split())
 
     with Store(tmp_path / "state/tiercron.db") as store:
         for number in range(3):

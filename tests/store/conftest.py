@@ -1,13 +1,13 @@
 import pytest
-from sqlalchemy import select
 
 from tests.support.postgres import postgres  # noqa: F401
 from tiercron.store.database import Database
+from tiercron.store.tables import Row
 
 
 class Store(Database):
     def all(self, table):
-        return self.read(lambda c: c.execute(select(table).order_by(*table.primary_key)).all())
+        return self.read(lambda conn: conn.rows(Row, f"SELECT * FROM {table} ORDER BY 1"))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.outcomes import Outcome
-from tiercron.store import incidents, keys, outbox, owners, reports, retention, spending, tables
+from tiercron.store import incidents, keys, outbox, owners, reports, retention, spending
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.keys import Cooldown, CooldownKey
 from tiercron.store.outbox import NewMessage
@@ -39,7 +39,7 @@ def test_attempts_add_up(db):
     assert [a.outcome for a in db.read(reports.attempts_of, [7])[7]] == ["ok"]
     assert db.read(owners.poll).requests == 3
     db.write(retention.prune, T + 1, "2027-01-16", {})
-    assert len(db.all(tables.attempts)) == 1
+    assert len(db.all("attempts")) == 1
     assert db.read(spending.spent, Cap("", "2027-01", 9)) == 2
 
 
@@ -56,16 +56,16 @@ def test_a_dead_owners_reservation_counts_as_spent_once(db):
     for _ in range(2):
         db.write(spending.forfeit, ["me"])
     assert db.read(spending.spent, DAILY) == 0.25
-    assert [row.id for row in db.all(tables.reservations)] == ["b"]
+    assert [row.id for row in db.all("reservations")] == ["b"]
 
 
 def test_a_late_result_replaces_what_was_assumed(db):
     answered, unsent = reservation("a", 0.1, "frozen"), reservation("b", 0.2, "frozen")
     db.write(spending.reserve, [answered, unsent._replace(step="item/\0")])
     db.write(spending.forfeit, ["me"])
-    assert [row.outcome for row in db.all(tables.attempts)] == ["interrupted"] * 2
+    assert [row.outcome for row in db.all("attempts")] == ["interrupted"] * 2
     db.write(spending.record, [sent(0.03, reservation=answered), unsent])
-    assert [row.outcome for row in db.all(tables.attempts)] == ["ok"]
+    assert [row.outcome for row in db.all("attempts")] == ["ok"]
     assert db.read(reports.totals, "job", DAY) == [Total("job", 1, 10, 4, 0.03, 0, 0)]
 
 
@@ -80,9 +80,9 @@ def test_a_subject_has_one_open_incident(db):
     db.write(incidents.mark_reminded, [incident], T + 1)
     db.write(incidents.report, [(IncidentEvent("key:a", healed=True), T + 2)])
     db.write(incidents.report, [(IncidentEvent("key:a", healed=True), T + 3)])
-    assert [(i.reminders, i.healed_at) for i in db.all(tables.incidents)] == [(1, T + 2)]
+    assert [(i.reminders, i.healed_at) for i in db.all("incidents")] == [(1, T + 2)]
     db.write(incidents.report, [(IncidentEvent("key:a", "Again"), T + 4)])
-    assert db.all(tables.incidents)[0].healed_at is None
+    assert db.all("incidents")[0].healed_at is None
     db.write(incidents.mark, [incident], closed_at=T + 5)
     db.write(incidents.report, [(IncidentEvent("key:a", "New"), T + 6)])
     assert [i.title for i in db.read(incidents.latest, 5)] == ["New", "Again"]
@@ -102,7 +102,7 @@ def test_a_message_has_one_sender_until_it_fails_or_they_die(db):
     assert len(messages) == 2 and db.read(outbox.oldest_alert) == T
     db.write(outbox.done, [(message, None, T + 61) for message in messages])
     assert db.read(outbox.unsent) == []
-    assert {message.body for message in db.all(tables.outbox)} == {""}
+    assert {message.body for message in db.all("outbox")} == {""}
 
 
 def test_a_file_goes_to_a_host_with_its_label(db):

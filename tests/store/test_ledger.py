@@ -22,7 +22,6 @@ from tiercron.store import (
     runs,
     slots,
     steps,
-    tables,
 )
 from tiercron.store.outbox import NewMessage
 from tiercron.store.runs import RunResult
@@ -49,7 +48,9 @@ def last_output(db):
 
 def claim(db, at, owner="me", labels=(), token="token"):
     db.write(runs.release, T + at)
-    return db.write(runs.claim, runs.oldest_released(labels, 100), owner, token, T + at)
+    return db.write(
+        runs.claim, db.read(runs.oldest_released, runs.Wanted(labels, 100)), owner, token, T + at
+    )
 
 
 def stop(db, run, at, status=Status.OK, **fields):
@@ -57,7 +58,7 @@ def stop(db, run, at, status=Status.OK, **fields):
 
 
 def ledger(db):
-    return [(run.slot - T, run.slots, run.status) for run in db.all(tables.runs)]
+    return [(run.slot - T, run.slots, run.status) for run in db.all("runs")]
 
 
 def test_a_slot_is_recorded_once_whoever_comes_second(db):

@@ -1,10 +1,9 @@
 import random
 
-from sqlalchemy import insert
-
 from tiercron.config.job import Job
 from tiercron.core.outcomes import Status
-from tiercron.store import run_search, runs, tables
+from tiercron.store import run_search, runs
+from tiercron.store.sql import insert
 
 UNFINISHED = Status.QUEUED, Status.RUNNING, Status.WAITING
 
@@ -20,13 +19,13 @@ def fill(db, rng):
             span = {"slots": count, "last_slot": slot + count - 1}
             made.append(runs.new_run(job, slot, status=status, **ended, **span))
             slot += count
-    db.write(lambda conn: conn.execute(insert(tables.jobs), [{"name": name} for name in "abc"]))
-    db.write(lambda conn: conn.execute(insert(tables.runs), made))
+    db.write(insert, "jobs", [{"name": name} for name in "abc"])
+    db.write(insert, "runs", made)
 
 
 def test_it_finds_what_a_full_scan_would(db):
     fill(db, rng := random.Random(1))
-    every = sorted(db.all(tables.runs), key=lambda run: (run.slot, run.id), reverse=True)
+    every = sorted(db.all("runs"), key=lambda run: (run.slot, run.id), reverse=True)
     for _ in range(60):
         job, since = rng.choice([None, "a"]), rng.choice([None, rng.randrange(120)])
         statuses, limit = rng.sample(list(Status), rng.randrange(4)), rng.choice([3, 1000])

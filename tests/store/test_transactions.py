@@ -5,14 +5,14 @@ import subprocess
 import sys
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import exc, insert
 
+from tests.upgrade.old_database import schema
 from tiercron.core.errors import StoreError
 from tiercron.store import migrations, tables
+from tiercron.store.connection import Connection
 from tiercron.store.database import Database
 from tiercron.store.migrations.progress import Progress
+from tiercron.store.sql import insert
 from tiercron.store.writer import Writer
 
 INCREMENT = """
@@ -20,11 +20,10 @@ import sys
 from pathlib import Path
 from tiercron.store.database import Database
 from tiercron.store.sql import upsert
-from tiercron.store.tables import revisions
 
 def increment(conn):
-    value = conn.exec_driver_sql("SELECT value FROM revisions").scalar() or 0
-    upsert(conn, revisions, [{"name": "n", "value": value + 1}])
+    value = conn.value("SELECT value FROM revisions") or 0
+    upsert(conn, "revisions", [{"name": "n", "value": value + 1}], key="name")
 
 print(flush=True)
 place = input()
@@ -34,31 +33,61 @@ with Database(place if "://" in place else Path(place)) as database:
 """
 
 
-def differences(conn):
-    ours = {"include_name": lambda name, *_: not (name or "").startswith("procrastinate")}
-    return compare_metadata(MigrationContext.configure(conn, opts=ours), tables.metadata)
+def columns(conn, table):
+    return sorted(each[0] for each in conn.execute(f"SELECT * FROM {table}").description)
 
 
-def test_a_new_database_has_the_tables(db):
-    assert db.read(differences) == []
+def test_each_class_of_rows_has_the_columns_of_its_table(db):
+    kinds = tables.Row.__subclasses__()
+    assert len(kinds) > 10
+    for kind in kinds:
+        assert sorted(kind.columns) == db.read(columns, kind.table)
+
+
+def test_both_databases_have_the_same_columns(postgres, tmp_path):
+    with Database(postgres.create()) as shared, Database(tmp_path / "db") as own:
+        for table in migrations.tables():
+            assert shared.read(columns, table) == own.read(columns, table)
 
 
 def test_a_new_sqlite_database_is_what_the_migrations_would_make(tmp_path):
-    def schema(conn):
-        made = conn.exec_driver_sql("SELECT name, type, sql FROM sqlite_master").all()
-        columns = 'SELECT name, type, "notnull", pk FROM pragma_table_info(?)'
-        return {
-            name: (set(conn.exec_driver_sql(columns, (name,))), "AUTOINCREMENT" in sql)
-            if kind == "table"
-            else sql
-            for name, kind, sql in made
-            if name != "alembic_version"
-        }, migrations.version(conn, "it")
+    def migrate(conn):
+        with migrations.migrating(conn, Progress()) as upgrade:
+            upgrade(migrations.LATEST)
+            conn.driver.commit()
 
     with Database(tmp_path / "new") as new, Database(tmp_path / "old", upgrade=False) as old:
-        old.write(migrations.upgrade, Progress())
-        assert new.read(schema) == old.read(schema)
-        assert old.read(differences) == []
+        old.read(migrate)
+        assert new.read(migrations.version, "new") == old.read(migrations.version, "old")
+    assert schema(tmp_path / "new") == schema(tmp_path / "old")
+
+
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [
+        ("'; DROP TABLE jobs; -- :name %s %(name)s \\ ?", None),
+        ('Grüße 🌍 "NULL" {a,b}', None),
+        ("NULL", None),
+        ("", None),
+        ("a\0b\ud83dc", "a\ufffdb?c"),
+    ],
+)
+def test_text_stays_text_alone_and_in_a_collection(db, text, stored):
+    db.write(insert, "jobs", [{"name": text, "paused": True}, {"name": "a", "paused": False}])
+    for where in "name = :name", "name IN :names", "name IN :names AND ':name %' != ''":
+        query = f"SELECT name, paused FROM jobs WHERE {where}"
+        [(name, paused)] = db.read(Connection.tuples, query, name=text, names={text, "b"})
+        assert name == (stored or text) and paused is True
+
+
+def test_a_collection_may_be_empty_or_very_large(db):
+    db.write(insert, "revisions", [{"name": "a", "value": 70_000}])
+    found = [
+        db.read(Connection.has, f"revisions WHERE {no} value IN :values", values=values)
+        for values in ((), range(100_000))
+        for no in ("", "NOT")
+    ]
+    assert found == [False, True, True, False]
 
 
 def test_processes_that_start_together_lose_no_increment(place):
@@ -72,17 +101,17 @@ def test_processes_that_start_together_lose_no_increment(place):
         process.communicate()
         assert process.returncode == 0
     with Database(place) as db:
-        assert db.read(lambda conn: conn.execute(tables.revisions.select()).all()) == [("n", 200)]
+        assert db.read(lambda conn: conn.tuples("SELECT * FROM revisions")) == [("n", 200)]
 
 
 def test_a_newer_format_is_refused(db, place):
-    db.write(lambda conn: conn.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
+    db.write(lambda conn: conn.execute("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(StoreError, match="from a newer tiercron"):
         Database(place)
 
 
 def add(conn, names):
-    conn.execute(insert(tables.revisions), [{"name": name, "value": len(names)} for name in names])
+    insert(conn, "revisions", [{"name": name, "value": len(names)} for name in names])
     return [name.upper() for name in names]
 
 
@@ -90,7 +119,7 @@ async def test_writes_that_come_together_commit_together(db):
     writer = Writer(db)
     assert await asyncio.gather(*(writer.batch(add, name) for name in "abc")) == ["A", "B", "C"]
     await writer.close()
-    assert db.all(tables.revisions) == [("a", 3), ("b", 3), ("c", 3)]
+    assert db.all("revisions") == [("a", 3), ("b", 3), ("c", 3)]
 
 
 async def test_a_write_that_is_put_off_still_shares_the_commit(db):
@@ -101,15 +130,15 @@ async def test_a_write_that_is_put_off_still_shares_the_commit(db):
     writer.soon(lambda: put_off.append(writer.batch(add, "c")))
     await writer.batch(add, "b")
     await writer.close()
-    assert db.all(tables.revisions) == [("a", 3), ("b", 3), ("c", 3)] and len(put_off) == 1
+    assert db.all("revisions") == [("a", 3), ("b", 3), ("c", 3)] and len(put_off) == 1
 
 
 async def test_a_bad_write_spares_its_neighbours(db):
     writer = Writer(db)
     results = await asyncio.gather(*(writer.batch(add, n) for n in "aab"), return_exceptions=True)
     await writer.close()
-    assert results[::2] == ["A", "B"] and isinstance(results[1], exc.IntegrityError)
-    assert [row.name for row in db.all(tables.revisions)] == ["a", "b"]
+    assert results[::2] == ["A", "B"] and "unique" in str(results[1]).lower()
+    assert [row.name for row in db.all("revisions")] == ["a", "b"]
 
 
 async def test_a_write_joins_those_of_tasks_that_are_ready_to_run(db):
@@ -120,4 +149,4 @@ async def test_a_write_joins_those_of_tasks_that_are_ready_to_run(db):
 
     assert await asyncio.gather(writer.batch(add, "a"), later()) == ["A", "B"]
     await writer.close()
-    assert db.all(tables.revisions) == [("a", 2), ("b", 2)]
+    assert db.all("revisions") == [("a", 2), ("b", 2)]

@@ -15,15 +15,14 @@ from unittest.mock import patch
 
 from tests.support.night import Night, in_virtual_time
 from tiercron.daemon.queue import SqliteQueue
-from tiercron.store import runs
+from tiercron.store import migrations, runs
 from tiercron.store.database import Database
-from tiercron.store.tables import runs as runs_table
 
 ACTS = "acts.txt"
 """Each command and plugin adds a line with its name to this file."""
 
 _SLOWEST_COMMIT = 0.3
-_TABLES = [table.name for table in runs_table.metadata.sorted_tables]
+_TABLES = migrations.tables()
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,12 @@ class Moment:
         return [row for row in self.tables.get(table, ()) if values.items() <= row.items()]
 
 
-class _TableQueue(SqliteQueue):
+class TableQueue(SqliteQueue):
     """Procrastinate's sockets cannot work in virtual time. It only carries the ids of runs."""
 
     async def take(self, limit):
-        ids = runs.oldest_released((), limit)
-        return ids if await self._runtime.store.read(lambda conn: conn.scalar(ids)) else None
+        wanted = await super().take(limit)
+        return wanted if await self._runtime.store.read(runs.oldest_released, wanted) else None
 
 
 class Sqlite:
@@ -189,7 +188,7 @@ def live_from(start, root, database, scenario, rng, *, first_slot, watching=Fals
             "tiercron.store.database.Database.write_once": lambda *a: life.write_once(write, *a),
             "tiercron.core.http.Transport": lambda _: night.sim.transport(),
             "tiercron.store.owners.server_time": lambda _: night.now(),
-            "tiercron.daemon.service.Daemon._open_queue": lambda d: _TableQueue(d.engine.runtime),
+            "tiercron.daemon.service.Daemon._open_queue": lambda d: TableQueue(d.engine.runtime),
         }
         with ExitStack() as stack:
             for name, replacement in patches.items():

@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from unittest.mock import patch
 
 import requests
-from sqlalchemy import event
 
 from tests.support.homes import HomeFolder
 from tiercron.config.catalog import Watcher, load_job
@@ -158,25 +157,14 @@ async def run_now(engine, name="job", wait=0):
     return await Runner(engine).perform(run, job, ByHand(wait, True, print))
 
 
-class _CompiledSql(dict):
-    """SQLAlchemy's cache, less the first part of its key: each engine's own copy of the dialect."""
-
-    def get(self, key):
-        return super().get(key[1:])
-
-    def __setitem__(self, key, value):
-        super().__setitem__(key[1:], value)
-
-
-_COMPILED, _open_sqlite = _CompiledSql(), database._sqlite
+_connect_sqlite = database._connect_sqlite
 
 
 def _quick_sqlite(*args):
-    """The real database. It compiles each query once for all tests, and waits for no disk."""
-    engine = _open_sqlite(*args)
-    engine.update_execution_options(compiled_cache=_COMPILED)
-    event.listen(engine, "connect", lambda conn, _: conn.execute("PRAGMA synchronous=OFF"))
-    return engine
+    """The real database, which waits for no disk."""
+    driver = _connect_sqlite(*args)
+    driver.execute("PRAGMA synchronous=OFF")
+    return driver
 
 
 def in_virtual_time(root, scenario):
@@ -191,7 +179,7 @@ def in_virtual_time(root, scenario):
         with (
             patch("apscheduler.schedulers.base.datetime", Now),
             patch("requests.adapters.HTTPAdapter.send", night._post),
-            patch.object(database, "_sqlite", _quick_sqlite),
+            patch.object(database, "_connect_sqlite", _quick_sqlite),
         ):
             return runner.run(scenario(night))
 

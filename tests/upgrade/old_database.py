@@ -1,14 +1,16 @@
 """Load the rows that version 0.1.0 wrote into tables of its format, and read any format back."""
 
 import json
-from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import MetaData, inspect, text
+from sqlalchemy import MetaData, NullPool, create_engine
 
 from tiercron.store import migrations, postgres
+from tiercron.store.connection import Connection
 from tiercron.store.database import Database
 from tiercron.store.migrations.progress import Progress
+from tiercron.store.sql import insert
 
 # Copies of an ok run, each a second before the last, for 100 jobs.
 _MORE_RUNS = """
@@ -37,73 +39,70 @@ _ROWS_OF_0003 = (
 )
 
 
+@contextmanager
+def _upgraded(place, version):
+    """A transaction that has just brought the database to this format."""
+    with (
+        Database(place, upgrade=False) as database,
+        database._connection() as conn,
+        migrations.migrating(conn, Progress()) as upgrade,
+    ):
+        if not conn.is_postgres:
+            conn.execute("PRAGMA journal_mode=WAL").fetchall()
+            conn.execute("BEGIN")
+        upgrade(version)
+        yield conn
+        conn.driver.commit()
+
+
 def restore(place, more_runs=0):
-    with Database(place, upgrade=False) as database:
-        if not database.shared:
-            database.read(lambda conn: conn.exec_driver_sql("PRAGMA journal_mode=WAL").all())
-        database.write(_restore, more_runs)
-
-
-def _restore(conn, more_runs):
-    shared = conn.dialect.name == "postgresql"
-    if shared:
-        postgres.install_queue(conn)
-    migrations.upgrade(conn, Progress(), "0001")
-    tables, rows = _tables(conn), defaultdict(list)
-    data = Path(__file__).with_name("data") / f"{conn.dialect.name}.jsonl"
-    *lines, (_, last_ids) = map(json.loads, data.read_text().splitlines())
-    for name, row in lines:
-        rows[name].append(dict.fromkeys(tables[name].c.keys()) | row)
-    for name, its in rows.items():
-        conn.execute(tables[name].insert(), its)
-    for name, last in last_ids.items():
-        conn.exec_driver_sql(
-            f"SELECT setval('{name}_id_seq', {last})"
-            if shared
-            else f"UPDATE sqlite_sequence SET seq = {last} WHERE name = '{name}'"
-        )
-    if more_runs:
-        output = " " + "The night passed quietly. " * 10
-        conn.execute(text(_MORE_RUNS.format(count=more_runs, output=output)))
+    with _upgraded(place, "0001") as conn:
+        if conn.is_postgres:
+            postgres.install_queue(conn)
+        data = Path(__file__).with_name("data") / f"{_dialect(conn)}.jsonl"
+        *lines, (_, last_ids) = map(json.loads, data.read_text().splitlines())
+        for name, row in lines:
+            insert(conn, name, [row])
+        for name, last in last_ids.items():
+            conn.execute(
+                f"SELECT setval('{name}_id_seq', {last})"
+                if conn.is_postgres
+                else f"UPDATE sqlite_sequence SET seq = {last} WHERE name = '{name}'"
+            )
+        if more_runs:
+            output = " " + "The night passed quietly. " * 10
+            conn.execute(_MORE_RUNS.format(count=more_runs, output=output))
 
 
 def bring_to_0003(place):
     """Upgrade a restored database that far, and fill what formats 0002 and 0003 added."""
-
-    def upgrade(conn):
-        migrations.upgrade(conn, Progress(), "0003")
+    with _upgraded(place, "0003") as conn:
         for statement in _ROWS_OF_0003:
-            conn.execute(text(statement))
-
-    with Database(place, upgrade=False) as database:
-        database.write(upgrade)
+            conn.execute(statement)
 
 
-def _tables(conn):
-    ours = [name for name in inspect(conn).get_table_names() if "procrastinate" not in name]
-    metadata = MetaData()
-    metadata.reflect(conn, only=ours)
-    return metadata.tables
+def _dialect(conn):
+    return "postgresql" if conn.is_postgres else "sqlite"
 
 
 def contents(place):
-    """Every row of every table, without upgrading them."""
-
-    def read(conn):
+    """Every row of every table, without upgrading them. Read by a library that is not ours."""
+    url = f"sqlite:///{place}" if isinstance(place, Path) else "postgresql+psycopg://"
+    arguments = {} if isinstance(place, Path) else postgres.parameters(place)
+    with create_engine(url, connect_args=arguments, poolclass=NullPool).connect() as conn:
+        metadata = MetaData()
+        metadata.reflect(conn, only=lambda name, _: "procrastinate" not in name)
         return {
             name: [
                 dict(row)
                 for row in conn.execute(table.select().order_by(*table.primary_key)).mappings()
             ]
-            for name, table in _tables(conn).items()
+            for name, table in metadata.tables.items()
         }
-
-    with Database(place, upgrade=False) as database:
-        return database.read(read)
 
 
 _SCHEMA = {
-    # A new SQLite database is made from the tables, so its columns may be in another order.
+    # A new SQLite database is made from `schema.sql`, so its columns may be in another order.
     "sqlite": """
         SELECT printf('%s.%s %s %d %s %d', t.name, c.name, c.type, "notnull", dflt_value, pk)
         FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'
@@ -120,11 +119,10 @@ _SCHEMA = {
 
 def schema(place):
     with Database(place, upgrade=False) as database:
-        return database.read(
-            lambda conn: sorted(conn.exec_driver_sql(_SCHEMA[conn.dialect.name]).scalars())
-        )
+        found = database.read(lambda conn: conn.column(_SCHEMA[_dialect(conn)]))
+    return sorted(" ".join(line.split()) for line in found)
 
 
 def execute(place, sql, **values):
     with Database(place, upgrade=False) as database:
-        database.write(lambda conn: conn.execute(text(sql), values).close())
+        database.write(Connection.changed, sql, **values)

@@ -108,14 +108,14 @@ def test_an_old_daemon_keeps_its_file_even_when_frozen(folder, place, tmp_path):
     assert contents(place) == before
 
 
-def test_a_process_that_renews_its_lease_keeps_the_old_tables(place):
+def test_a_process_that_renews_its_lease_keeps_the_old_tables(place, monkeypatch):
     def renew(_=None):
         execute(place, "UPDATE owners SET lease_until = :at", at=time.time() + 15)
 
     renew()
     before = schema(place)
-    refused = pytest.raises(StoreError, match=r"still using it \(pid \d+ on old-host\)")
-    with after_statement("SELECT id, pid, host", renew), refused:
+    monkeypatch.setattr("tiercron.store.upgrade.time.sleep", renew)
+    with pytest.raises(StoreError, match=r"still using it \(pid \d+ on old-host\)"):
         Database(place)
     assert schema(place) == before
 

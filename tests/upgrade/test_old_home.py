@@ -8,11 +8,11 @@ from functools import partial
 import pytest
 
 from tests.support.homes import KEYS
+from tests.support.kills import TableQueue
 from tests.support.night import DAY, HOUR, in_virtual_time, run_now
 from tests.upgrade import home
 from tests.upgrade.old_database import bring_to_0003, contents, execute, restore, schema
 from tiercron.core.outcomes import Status
-from tiercron.daemon.queue import SqliteQueue
 from tiercron.drill.simulator import Response
 from tiercron.runs import programs
 from tiercron.runs.inputs import fetch, sources
@@ -117,12 +117,6 @@ def test_damaged_progress_fails_its_run_and_is_kept(tmp_path, saved):
     (step,) = [step for step in new["steps"] if step["run_id"] == run["id"]]
     assert (step["version"], json.loads(step["result"])) == (0, {"saved": saved})
     assert step["sensitive_reason"] == run["sensitive_reason"] is not None
-
-
-class TableQueue(SqliteQueue):
-    async def take(self, limit):
-        ids = await super().take(limit)
-        return ids if await self._runtime.store.read(lambda conn: conn.scalar(ids)) else None
 
 
 async def the_morning_after(night, site, url, monkeypatch):

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from html.parser import HTMLParser
 
 import httpx
-from sqlalchemy import insert
 
 from tests.support.night import run_now
 from tiercron.config.catalog import Watcher
@@ -17,8 +16,8 @@ from tiercron.core.messages import Hop, Usage
 from tiercron.core.outcomes import Outcome
 from tiercron.daemon.service import Daemon, open_daemon
 from tiercron.engine.assembly import World, open_engine
-from tiercron.store import runs, spending, tables
-from tiercron.store.sql import upsert
+from tiercron.store import runs, spending
+from tiercron.store.sql import insert_one, upsert
 from tiercron.web.server import Dashboard
 
 HOUR, DAY = 3600, 86400
@@ -81,9 +80,9 @@ def store_run(conn, job, slot, status="ok", **values):
     row = runs.new_run(
         Job.model_construct(name=job), slot, key=None, status=status, **times | values
     )
-    run_id = conn.execute(insert(tables.runs), row).inserted_primary_key[0]
+    run_id = insert_one(conn, "runs", row)
     if status == "ok":
-        upsert(conn, tables.jobs, [{"name": job, "last_ok": run_id}])
+        upsert(conn, "jobs", [{"name": job, "last_ok": run_id}], key="name")
     return run_id
 
 

@@ -11,17 +11,17 @@ from dataclasses import dataclass, field
 
 import pytest
 from click.testing import CliRunner
-from sqlalchemy import delete, insert, select, update
 
 from tests.web.boards import BREAKFAST, DAY, HOUR, MIDNIGHT, open_board, store_run
 from tiercron.cli import status as command
 from tiercron.daemon.lock import sole_daemon
-from tiercron.store import confirmations, incidents, outbox, outputs, retention, slots, tables
+from tiercron.store import confirmations, incidents, outbox, outputs, retention, slots
 from tiercron.store.confirmations import NewConfirmation
 from tiercron.store.database import Database
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.outbox import NewMessage
-from tiercron.store.sql import upsert
+from tiercron.store.sql import insert, upsert
+from tiercron.store.tables import Owner
 
 COLOURS = {"failing": "failed", "warning": "degraded", "busy": "running", "idle": "skipped"}
 OPEN = {"finished_at": None, "wake_at": BREAKFAST + HOUR, "deadline": BREAKFAST + 2 * HOUR}
@@ -110,15 +110,15 @@ def random_story(rng):
 
 
 def store_story(conn, story, rng, owner):
-    for table in tables.runs, tables.outbox, tables.owners:
-        conn.execute(delete(table))
+    for table in "runs", "outbox", "owners":
+        conn.execute(f"DELETE FROM {table}")
     if story.daemon != "dead":
         lease = BREAKFAST + (10 if story.daemon == "alive" else -10)
-        conn.execute(insert(tables.owners), owner | {"lease_until": lease})
+        insert(conn, "owners", [owner | {"lease_until": lease}])
     rows = []
     for job, its in story.slots.items():
         accounted = BREAKFAST - 7 * HOUR * (story.unrecorded and job == "often")
-        upsert(conn, tables.jobs, [{"name": job, "accounted": accounted}])
+        upsert(conn, "jobs", [{"name": job, "accounted": accounted}], key="name")
         for n, (slot, ending) in enumerate(its):
             if n and ending in SHARE_A_ROW and ending == its[n - 1][1]:
                 rows[-1][3] |= {"last_slot": slot, "slots": rows[-1][3].get("slots", 1) + 1}
@@ -134,7 +134,7 @@ def store_story(conn, story, rng, owner):
     if story.undelivered:
         error = "refused" if story.undelivered == "given up" else None
         outbox.post(conn, [NewMessage("ops", "", "", run, "daily", error=error)], BREAKFAST)
-        conn.execute(update(tables.outbox).values(next_at=BREAKFAST + HOUR))
+        conn.execute("UPDATE outbox SET next_at = :at", at=BREAKFAST + HOUR)
 
 
 def endings_of(story, job):
@@ -158,7 +158,7 @@ async def test_green_only_if_every_last_slot_ended_well_and_all_views_agree(fold
     folder.job("hooked", webhook={"token": "hook-" + "0123456789abcdef"})
     seen = Counter()
     async with open_board(folder) as board:
-        owner = board.write(lambda conn: conn.execute(select(tables.owners)).one()._asdict())
+        owner = board.write(lambda conn: conn.row(Owner, "SELECT * FROM owners"))._asdict()
         for seed in range(1000 if os.environ.get("TIERCRON_LONG") else 60):
             story = random_story(rng := random.Random(seed))
             board.write(store_story, story, rng, owner)
@@ -352,7 +352,7 @@ async def test_an_ok_run_that_left_something_undone_is_not_well(board, views):
     assert await after_dropping("HTTP 400") == "1 message given up"
     board.run("repo-digest", THREE)
     item = {"job": "repo-digest", "input": "new", "key": "T1", "status": "failed", "tries": 3}
-    board.write(upsert, tables.items, [item | {"run_id": run, "at": THREE}])
+    board.write(insert, "items", [item | {"run_id": run, "at": THREE}])
     assert (await views(board))["headline"] == "1 item set aside"
 
 

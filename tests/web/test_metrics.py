@@ -1,8 +1,8 @@
 from prometheus_client.parser import text_string_to_metric_families
-from sqlalchemy import update
 
 from tests.web.boards import BREAKFAST, DAY, open_board, store_call
-from tiercron.store import retention, tables
+from tiercron.store import retention
+from tiercron.store.sql import update
 
 
 async def scrape(board):
@@ -41,8 +41,7 @@ async def test_counters_count_each_run_once_and_survive_pruning(board):
     }
     assert (await scrape(board)).items() >= expected.items()
 
-    ending = update(tables.runs).where(tables.runs.c.id == slow)
-    board.write(lambda conn: conn.execute(ending.values(status="failed", finished_at=BREAKFAST)))
+    board.write(update, "runs", slow, {"status": "failed", "finished_at": BREAKFAST})
     expected |= {"runs_total failed": 1, "runs_unfinished waiting": 0}
     assert (await scrape(board)).items() >= expected.items()
 

@@ -6,7 +6,6 @@ import pytest
 
 from tests.web.boards import BREAKFAST, DAY, HOUR, store_run
 from tiercron.config.catalog import Watcher
-from tiercron.store import tables
 from tiercron.store.database import Database
 from tiercron.store.sql import upsert
 from tiercron.web.night import STATES, read_night
@@ -21,7 +20,7 @@ def night_of(folder, tmp_path):
     def read(runs, now=BREAKFAST, zone=UTC, first=()):
         def store(conn):
             for job, slot, status, values in runs:
-                upsert(conn, tables.jobs, [{"name": job, "paused": False}])
+                upsert(conn, "jobs", [{"name": job, "paused": False}], key="name")
                 store_run(conn, job, slot, status, **values)
 
         catalog = Watcher(folder.settings(timezone=zone).root, folder.environ).catalog

@@ -1,5 +1,7 @@
 """Runs over items on the dashboard."""
 
+from functools import partial
+
 import pytest
 
 from tests.cli.test_items import triage
@@ -8,7 +10,6 @@ from tests.web.boards import BREAKFAST, open_board
 from tiercron.store import runs
 from tiercron.store.dashboard import timeline
 from tiercron.store.sql import upsert
-from tiercron.store.tables import jobs
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,9 @@ async def test_a_partial_run_is_not_well(board, statuses, headline):
     for hour, status in enumerate(statuses):
         run = board.run("repo-digest", BREAKFAST - (5 - hour) * timeline.HOUR, status)
         if status != "failed":
-            board.write(upsert, jobs, [{"name": "repo-digest", "last_ok": run}])
+            board.write(
+                partial(upsert, key="name"), "jobs", [{"name": "repo-digest", "last_ok": run}]
+            )
     html = await board.html("/")
     assert f"<h1>{headline}" in html and "mark partial" in html
     assert "mark partial" in await board.html("/jobs?troubled=1")

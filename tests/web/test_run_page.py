@@ -37,7 +37,7 @@ def reopen(*statements):
 
     def change(conn):
         for sql in f"UPDATE runs SET {reset}, {held}", final, *statements:
-            conn.exec_driver_sql(sql)
+            conn.execute(sql)
 
     return change
 
@@ -236,7 +236,7 @@ async def test_a_call_that_waits_says_what_to_type(folder, sim):
         in_order(text, "This call waits for you", "delegate", "Count.", "tiercron approve 1")
         in_order(text, "tiercron deny 1", "With no answer by", "Turn 2", "waits for you")
         marked = "UPDATE confirmations SET sensitive = 1", "UPDATE steps SET sensitive_reason = 'x'"
-        board.write(lambda conn: [conn.exec_driver_sql(sql) for sql in marked])
+        board.write(lambda conn: [conn.execute(sql) for sql in marked])
         text = await board.text("/runs/1")
     assert "Its arguments are sensitive" in text and "Count." not in text
 

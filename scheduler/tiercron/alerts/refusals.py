@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Connection
-
 from tiercron.alerts.subjects import Kind
 from tiercron.alerts.tracker import IncidentTracker
 from tiercron.store import incidents, outbox
+from tiercron.store.connection import Connection
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.runtime import Runtime
 from tiercron.store.tables import OutboxMessage

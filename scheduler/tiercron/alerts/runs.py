@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from shlex import quote
 
-from sqlalchemy import Connection
-
 from tiercron.alerts.subjects import Kind, split
 from tiercron.core.clock import span
 from tiercron.core.outcomes import Status
 from tiercron.store import incidents, runs
+from tiercron.store.connection import Connection
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.runs import RunResult
 from tiercron.store.tables import Run

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import inf
 
-from sqlalchemy import Connection
-
 from tiercron.alerts import notices
 from tiercron.alerts.audience import Audience
 from tiercron.alerts.runs import update_fates
@@ -17,6 +15,7 @@ from tiercron.alerts.subjects import Kind, split
 from tiercron.config.settings import Settings
 from tiercron.core.logs import log
 from tiercron.store import incidents, items, outbox
+from tiercron.store.connection import Connection
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.runtime import Runtime
 from tiercron.store.tables import Incident

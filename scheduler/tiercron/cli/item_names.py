@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from sqlalchemy import Connection
-
 from tiercron.core.outcomes import ITEM_STEPS, StepKind
 from tiercron.store import steps
+from tiercron.store.connection import Connection
 from tiercron.store.run_details import RunDetails
 
 _LONGEST = 60

@@ -125,7 +125,7 @@ def _show_item(
     database: Database, record: RunDetails, key: str, talk: Transcript, as_json: bool, zone: tzinfo
 ) -> None:
     run_id = record.run.id
-    step = database.read(run_details.step_named, run_id, f"{key}/{OUTPUT}")
+    step = database.read(steps.named, run_id, f"{key}/{OUTPUT}")
     result = database.read(steps.whole, run_id, step.key)[1] if step else {}
     if as_json:
         about = records.step_json(step, zone) if step else {"key": key}
@@ -164,7 +164,7 @@ def _named(database: Database, record: RunDetails, key: str) -> Step:
     if step := by_key.get(key) or by_key.get(f"input/{key}"):
         return step
     for each in (key, f"{key}/{OUTPUT}") if key.isprintable() else ():
-        if step := database.read(run_details.step_named, record.run.id, each):
+        if step := database.read(steps.named, record.run.id, each):
             return step
     # A call may be named without its tool.
     if calls := [

@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from math import inf
 from uuid import uuid4
 
-from sqlalchemy import Connection
-
 from tiercron.alerts import runs as run_alerts
 from tiercron.config.catalog import Catalog
 from tiercron.config.job import Job
@@ -22,6 +20,7 @@ from tiercron.daemon.supervisor import Supervisor
 from tiercron.engine.assembly import Engine
 from tiercron.runs.runner import Runner
 from tiercron.store import runs, slots
+from tiercron.store.connection import Connection
 from tiercron.store.owners import PollState
 from tiercron.store.runs import RunResult
 from tiercron.store.tables import Run
@@ -122,10 +121,11 @@ class Dispatcher:
         self._backlog = room <= 0
         if self._backlog or self._runtime.stopping or self._lease_is_ending:
             return
-        if (ids := await self._queue.take(room)) is None:
+        if (wanted := await self._queue.take(room)) is None:
             return
+        mine = runtime.owner, uuid4().hex, runtime.clock()
         claimed = await runtime.store.write(
-            runs.claim, ids, runtime.owner, uuid4().hex, runtime.clock()
+            lambda conn: runs.claim(conn, runs.oldest_released(conn, wanted), *mine)
         )
         self.active.update(asyncio.create_task(self._perform(run)) for run in claimed)
         self._backlog = len(claimed) >= room

@@ -12,7 +12,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from procrastinate import App, PsycopgConnector, SyncPsycopgConnector
@@ -20,10 +20,11 @@ from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
 from psycopg_pool import AsyncConnectionPool
-from sqlalchemy import Connection, Select
 
 from tiercron.core.logs import log
-from tiercron.store import postgres, runs, tables
+from tiercron.store import postgres
+from tiercron.store.connection import Connection
+from tiercron.store.runs import Wanted
 from tiercron.store.runtime import Runtime
 from tiercron.store.tables import Run
 
@@ -59,11 +60,11 @@ class PostgresQueue:
             for run in sorted(released, key=lambda run: run.id)
         ]
         try:
-            self._sender.batch_defer_jobs(jobs, conn.connection.driver_connection)
+            self._sender.batch_defer_jobs(jobs, conn.driver)
         except ConnectorException as error:
             raise error.__cause__ or error from None  # The store knows the driver's errors.
 
-    async def take(self, limit: int) -> Select[int] | None:
+    async def take(self, limit: int) -> Wanted | None:
         fetched: list[Job] = []
         with self._reconnect_on_error():
             while len(fetched) < limit and self._worker is not None:
@@ -74,8 +75,8 @@ class PostgresQueue:
         if not fetched:
             return None
         # The labels count again, because `runs_on` may have been edited since the offer.
-        ours = runs.oldest_released(self._runtime.labels, limit)
-        return ours.where(tables.runs.c.id.in_([job.task_kwargs["run"] for job in fetched]))
+        offered = [cast(int, job.task_kwargs["run"]) for job in fetched]
+        return Wanted(self._runtime.labels, limit, offered)
 
     async def listen(self, on_work: Callable[[], None]) -> None:
         """This also holds the connections that `take` and `sweep` use, and renews them."""

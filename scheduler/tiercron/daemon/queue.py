@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from sqlalchemy import Connection, Select
-
-from tiercron.store import runs
+from tiercron.store.connection import Connection
+from tiercron.store.runs import Wanted
 from tiercron.store.runtime import Runtime
 from tiercron.store.tables import Run
 
@@ -16,8 +15,8 @@ class RunQueue(Protocol):
     def offer(self, conn: Connection, released: Sequence[Run]) -> None:
         """Called in the transaction that releases the runs, with their ids and labels."""
 
-    async def take(self, limit: int) -> Select[int] | None:
-        """A query for the ids of up to `limit` runs to claim, or None. It waits for no work."""
+    async def take(self, limit: int) -> Wanted | None:
+        """Which runs to claim, up to `limit`, or None. It waits for no work."""
 
     async def listen(self, on_work: Callable[[], None]) -> None:
         """Call `on_work` whenever there may be more to take, until cancelled."""
@@ -32,8 +31,8 @@ class SqliteQueue:
     def offer(self, conn: Connection, released: Sequence[Run]) -> None:
         """A released row is in the queue already."""
 
-    async def take(self, limit: int) -> Select[int]:
-        return runs.oldest_released(self._runtime.labels, limit)
+    async def take(self, limit: int) -> Wanted:
+        return Wanted(self._runtime.labels, limit)
 
     async def listen(self, on_work: Callable[[], None]) -> None:
         """No other process offers runs."""

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 
-from sqlalchemy import Connection
-
 from tiercron.alerts import runs as run_alerts
 from tiercron.alerts.subjects import Kind
 from tiercron.config.catalog import Catalog
 from tiercron.store import incidents, owners, runs
+from tiercron.store.connection import Connection
 from tiercron.store.incidents import IncidentEvent
 
 _LONG_WAIT = 900

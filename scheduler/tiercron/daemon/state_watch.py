@@ -25,7 +25,7 @@ class StateWatch:
             paths = file, Path(f"{file}-wal"), Path(f"{file}-shm"), home.state / "daemon.lock"
             self._identities = {path: found for path in paths if (found := _identity(path))}
             self._file = os.open(sqlite_path(home), os.O_RDONLY)
-            live = database.read(lambda c: c.exec_driver_sql("PRAGMA schema_version").scalar_one())
+            (live,) = database.read(lambda conn: conn.one("PRAGMA schema_version"))
             self._versions = range(self._schema_version(), live + 1)
 
     def fault(self) -> str | None:

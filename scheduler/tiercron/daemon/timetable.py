@@ -8,8 +8,6 @@ from functools import cache
 from math import inf
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection
-
 from tiercron.alerts import runs as run_alerts
 from tiercron.config.catalog import Catalog
 from tiercron.config.job import Job
@@ -19,6 +17,7 @@ from tiercron.core.logs import log
 from tiercron.daemon.dispatch import Dispatcher
 from tiercron.daemon.timer import Timer
 from tiercron.store import slots
+from tiercron.store.connection import Connection
 from tiercron.store.runtime import Runtime
 from tiercron.store.slots import Due, Recorded
 

@@ -9,8 +9,6 @@ from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sqlalchemy import Connection
-
 from tiercron.alerts.confirmations import question_title
 from tiercron.alerts.sending import Content, Part
 from tiercron.config.catalog import Catalog
@@ -30,6 +28,7 @@ from tiercron.drill.stubs import StubJob
 from tiercron.engine.assembly import Engine, World, open_engine
 from tiercron.runs.runner import Runner
 from tiercron.store import confirmations, keys, manual_runs, reports, run_search
+from tiercron.store.connection import Connection
 from tiercron.store.database import Database
 from tiercron.store.tables import Attempt, Run
 

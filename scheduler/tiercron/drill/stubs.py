@@ -65,6 +65,9 @@ def added_keys(home: Home) -> list[StoredKey]:
             secret=_secret(key.fingerprint),
             oauth=key.oauth,
             refresh_token=None,
+            expires_at=None,
+            lifetime=None,
+            refreshing_until=None,
             added_at=key.added_at,
         )
         for key in read_if_any(home, stored_keys) or ()

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection
-
 from tiercron.alerts import runs as run_alerts
 from tiercron.alerts.outbox_worker import OutboxWorker, Prepare
 from tiercron.alerts.sending import prepare
@@ -24,6 +22,7 @@ from tiercron.core.logs import log
 from tiercron.failover.gateway import Gateway
 from tiercron.providers.client import Client
 from tiercron.store import marks, outbox, owners, runs, spending
+from tiercron.store.connection import Connection
 from tiercron.store.database import Database, StateLost, StoreDown
 from tiercron.store.owners import PollState
 from tiercron.store.runtime import Runtime

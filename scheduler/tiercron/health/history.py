@@ -5,13 +5,12 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection
-
 from tiercron.config.job import Job
 from tiercron.core.outcomes import LOST, Status
 from tiercron.health.timetables import slots_after
 from tiercron.health.verdict import Concern, Topic
 from tiercron.store import health_reads
+from tiercron.store.connection import Connection
 from tiercron.store.health_reads import Tally
 from tiercron.store.slots import PAUSED, SUPERSEDED
 from tiercron.store.tables import Run

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from shlex import quote
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection
-
 from tiercron.alerts.notices import gravest_first
 from tiercron.alerts.subjects import ABOUT_A_JOB, ABOUT_ITS_JOBS, split
 from tiercron.config.catalog import Catalog
@@ -19,6 +17,7 @@ from tiercron.health.history import DAY, read_history
 from tiercron.health.timetables import slot_after
 from tiercron.health.verdict import RANK, Concern, State, Topic, Verdict, judge
 from tiercron.store import confirmations, health_reads, incidents, outbox, pauses, wording
+from tiercron.store.connection import Connection
 from tiercron.store.pauses import Pauses
 from tiercron.store.slots import schedule_id
 from tiercron.store.tables import Incident, JobState, OutboxMessage, Owner, Run

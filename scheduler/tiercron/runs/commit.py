@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection
-
 from tiercron.alerts import runs as run_alerts
 from tiercron.alerts.confirmations import questions
 from tiercron.config.job import Job
@@ -23,6 +21,7 @@ from tiercron.store import (
     runs,
     steps,
 )
+from tiercron.store.connection import Connection
 from tiercron.store.items import ItemOutcomes
 from tiercron.store.outbox import NewMessage
 from tiercron.store.runs import RunResult, Stopped

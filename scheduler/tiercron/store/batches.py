@@ -5,27 +5,14 @@ from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    bindparam,
-    case,
-    delete,
-    exists,
-    func,
-    insert,
-    select,
-    update,
-)
-
 from tiercron.core.messages import Hop
-from tiercron.core.outcomes import Mode, Outcome, Status
 from tiercron.store import spending
+from tiercron.store.connection import Connection
 from tiercron.store.spending import NewReservation
-from tiercron.store.sql import chunks, insert_new, rows
-from tiercron.store.tables import BatchRow, attempts, batch_lines, batches, runs
+from tiercron.store.sql import insert, insert_new
+from tiercron.store.tables import BatchRow
 
-OPEN = batches.c.next_at.is_not(None)
+OPEN = "batches.next_at IS NOT NULL"
 AT_ONCE = 0.0
 """As `next_at`, it also tells the process that has the batch to look at it again."""
 
@@ -118,22 +105,23 @@ def add_lines(conn: Connection, new: list[NewLine]) -> list[bool]:
         groups[line.batch, line.claim].append(line)
     taken = set()
     for (batch, claim), lines in groups.items():
-        if conn.scalar(select(runs.c.claim).where(runs.c.id == batch.run_id)) != claim:
+        if conn.value("SELECT claim FROM runs WHERE id = :id", id=batch.run_id) != claim:
             continue
-        insert_new(conn, batches, [batch.values()])
+        insert_new(conn, "batches", [batch.values()])
         values = [
             {"run_id": batch.run_id, "tag": batch.tag, "usd": n.reservation and n.reservation.usd}
             | {"id": n.id, "step": n.step, "at": n.at, "request": n.request}
             for n in lines
         ]
-        more = {
-            "lines": batches.c.lines + len(lines),
-            "size": batches.c.size + sum(line.size for line in lines),
-            "held_usd": batches.c.held_usd + sum(n.reservation.usd for n in lines if n.reservation),
-        }
-        draft = batches.c.tag == batch.tag, batches.c.state == State.DRAFT
-        if conn.execute(update(batches).where(*draft).values(more)).rowcount:
-            conn.execute(insert(batch_lines), values)
+        query = """
+            UPDATE batches
+            SET lines = lines + :lines, size = size + :size, held_usd = held_usd + :usd
+            WHERE tag = :tag AND state = 'draft'
+        """
+        usd = sum(line.reservation.usd for line in lines if line.reservation)
+        size = sum(line.size for line in lines)
+        if conn.changed(query, tag=batch.tag, lines=len(lines), size=size, usd=usd):
+            insert(conn, "batch_lines", values)
             taken.add((batch, claim))
     return [(line.batch, line.claim) in taken for line in new]
 
@@ -153,12 +141,7 @@ class FoundLine(NamedTuple):
     result: str | None
 
 
-_FOUND = *batches.c[FoundLine._fields[:-3]], *batch_lines.c[FoundLine._fields[-3:]]
-_FIND = select(batch_lines.c.id, *_FOUND).where(
-    batch_lines.c.run_id == bindparam("run"),
-    batch_lines.c.id.in_(bindparam("ids", expanding=True)),
-    batches.c.tag == batch_lines.c.tag,
-)
+_FOUND = f"{', '.join(FoundLine._fields)} FROM batch_lines JOIN batches USING (tag)"
 
 
 def find_lines(conn: Connection, wanted: list[tuple[int, str]]) -> list[FoundLine | None]:
@@ -166,141 +149,145 @@ def find_lines(conn: Connection, wanted: list[tuple[int, str]]) -> list[FoundLin
     ids: dict[int, list[str]] = defaultdict(list)
     for run_id, line_id in wanted:
         ids[run_id].append(line_id)
+    query = f"SELECT id, {_FOUND} WHERE batch_lines.run_id = :run AND id IN :ids"
     found = {
-        (run_id, row.id): FoundLine(*row[1:])
+        (run_id, line_id): FoundLine(*line)
         for run_id, its in ids.items()
-        for row in conn.execute(_FIND, {"run": run_id, "ids": its})
+        for line_id, *line in conn.execute(query, run=run_id, ids=its)
     }
     return [found.get(each) for each in wanted]
 
 
 def asked_again(conn: Connection, run_id: int) -> dict[str, FoundLine]:
     """By step, the lines of faulty batches for which the run has since made another call."""
-    again = select(attempts.c.step).where(
-        attempts.c.run_id == run_id, attempts.c.mode != Mode.BATCH
-    )
-    its = batch_lines.c.run_id == run_id, batches.c.tag == batch_lines.c.tag
-    query = select(batch_lines.c.step, *_FOUND).where(*its, batches.c.fault.is_not(None))
-    found = conn.execute(query.where(batch_lines.c.step.in_(again)))
-    return {row.step: FoundLine(*row[1:]) for row in found}
+    query = f"""
+        SELECT step, {_FOUND}
+        WHERE batch_lines.run_id = :run AND fault IS NOT NULL
+            AND step IN (SELECT step FROM attempts WHERE run_id = :run AND mode != 'batch')
+    """
+    return {step: FoundLine(*line) for step, *line in conn.execute(query, run=run_id)}
 
 
 def mark_unfit(conn: Connection, unfit: list[tuple[int, str, float, str]]) -> None:
     """Correct the attempts, by run, step and time, whose answers then failed the job's check."""
+    query = """
+        UPDATE attempts SET outcome = 'malformed', detail = :why
+        WHERE run_id = :run AND at = :at AND step = :step AND mode = 'batch'
+    """
     for run_id, step, at, why in unfit:
-        its = attempts.c.run_id == run_id, attempts.c.at == at, attempts.c.step == step
-        wrong = update(attempts).where(*its, attempts.c.mode == Mode.BATCH)
-        conn.execute(wrong.values(outcome=Outcome.MALFORMED, detail=why))
+        conn.execute(query, run=run_id, step=step, at=at, why=why)
 
 
 def of_run(conn: Connection, run_id: int) -> list[BatchRow]:
-    its = select(batches).where(batches.c.run_id == run_id, (batches.c.lines > 0) | OPEN)
-    return rows(BatchRow, conn.execute(its.order_by(batches.c.created_at, batches.c.tag)))
+    its = f"SELECT * FROM batches WHERE run_id = :run AND (lines > 0 OR {OPEN})"
+    return conn.rows(BatchRow, f"{its} ORDER BY created_at, tag", run=run_id)
 
 
 def unfinished(conn: Connection) -> list[BatchView]:
-    found = conn.execute(select(batches).where(OPEN).order_by(batches.c.run_id))
-    return list(map(BatchView.of, rows(BatchRow, found)))
+    found = conn.rows(BatchRow, f"SELECT * FROM batches WHERE {OPEN} ORDER BY run_id")
+    return list(map(BatchView.of, found))
 
 
-def bring_forward(
-    conn: Connection, which: ColumnElement[bool], cancel_at: float, **values: Any
-) -> None:
-    """Have these batches cancelled no later than then."""
-    later = update(batches).where(which, OPEN, batches.c.awaited, batches.c.cancel_at > cancel_at)
-    conn.execute(later.values(cancel_at=cancel_at, next_at=AT_ONCE, **values))
+_SOONER = f"cancel_at = :cancel_at, next_at = {AT_ONCE}"
+_DUE_LATER = f"{OPEN} AND awaited AND cancel_at > :cancel_at"
 
 
 def follow_times(conn: Connection, run_id: int, cancel_at: float, give_up_at: float) -> None:
-    bring_forward(conn, batches.c.run_id == run_id, cancel_at, give_up_at=give_up_at)
+    """Have the run's batches cancelled no later than then."""
+    query = f"""
+        UPDATE batches SET {_SOONER}, give_up_at = :give_up_at WHERE run_id = :run AND {_DUE_LATER}
+    """
+    conn.execute(query, run=run_id, cancel_at=cancel_at, give_up_at=give_up_at)
 
 
 def make_room(conn: Connection, cap: spending.Cap, but: Collection[str], now: float) -> None:
     """Cancel the batches whose money a live call needs."""
-    holding = (batches.c.held_usd > 0) & batches.c.day.startswith(cap.period)
-    holding &= batches.c.tag.not_in(but) & (batches.c.job == (cap.job or batches.c.job))
-    bring_forward(conn, holding, now, makes_room=True)
+    query = f"""
+        UPDATE batches SET {_SOONER}, makes_room = TRUE
+        WHERE held_usd > 0 AND day LIKE :period AND :job IN ('', job) AND NOT tag IN :but
+            AND {_DUE_LATER}
+    """
+    conn.execute(query, period=f"{cap.period}%", job=cap.job, but=but, cancel_at=now)
+
+
+_LET_GO = f"UPDATE batches SET awaited = FALSE, next_at = {AT_ONCE} WHERE awaited"
 
 
 def hand_over(conn: Connection, run_id: int, wanted: Collection[str] | None, now: float) -> None:
     """As a run begins to wait. If it waits for batches, `wanted` has all that it has use for."""
-    its = batches.c.run_id == run_id
-    drafts = update(batches).where(its, batches.c.state == State.DRAFT)
-    conn.execute(drafts.values(state=State.READY, next_at=AT_ONCE))
+    ready = f"UPDATE batches SET state = 'ready', next_at = {AT_ONCE}"
+    conn.execute(f"{ready} WHERE run_id = :run AND state = 'draft'", run=run_id)
     if wanted is not None:
-        _let_go(conn, its & batches.c.tag.not_in(wanted))
+        conn.execute(f"{_LET_GO} AND run_id = :run AND NOT tag IN :tags", run=run_id, tags=wanted)
         wake_if_done(conn, run_id, now)  # One may have ended while the run was on its way here.
 
 
 def wake_if_done(conn: Connection, run_id: int, now: float) -> None:
-    if not conn.scalar(select(exists().where(batches.c.run_id == run_id, batches.c.awaited))):
+    if not conn.has("batches WHERE run_id = :run AND awaited", run=run_id):
         wake(conn, run_id, now)
 
 
 def wake(conn: Connection, run_id: int, now: float) -> None:
-    waiting = runs.c.id == run_id, runs.c.status == Status.WAITING, runs.c.wake_at > now
-    conn.execute(update(runs).where(*waiting).values(wake_at=now))
+    query = (
+        "UPDATE runs SET wake_at = :now WHERE id = :id AND status = 'waiting' AND wake_at > :now"
+    )
+    conn.execute(query, id=run_id, now=now)
 
 
 def abandon(conn: Connection, run_ids: Sequence[int]) -> None:
     """These runs have ended, so their batches are to be cancelled, settled and deleted."""
-    for ids in chunks(run_ids):
-        _let_go(conn, batches.c.run_id.in_(ids))
-
-
-def _let_go(conn: Connection, which: ColumnElement[bool]) -> None:
-    conn.execute(
-        update(batches).where(which, batches.c.awaited).values(awaited=False, next_at=AT_ONCE)
-    )
+    if run_ids:
+        conn.execute(f"{_LET_GO} AND run_id IN :ids", ids=run_ids)
 
 
 def forget_lines(conn: Connection, run_id: int | None = None) -> None:
     """Delete the settled lines of runs that cannot be retried from their steps."""
-    over = runs.c.finished_at.is_not(None) & ((runs.c.status == Status.OK) | ~runs.c.has_steps)
-    done = select(batches.c.tag).where(
-        batches.c.state.in_([State.SETTLED, State.CLOSED]), runs.c.id == batches.c.run_id, over
-    )
-    if run_id is not None:
-        done = done.where(batches.c.run_id == run_id)
-    conn.execute(delete(batch_lines).where(batch_lines.c.tag.in_(done)))
+    its = "" if run_id is None else "AND batches.run_id = :run"
+    query = f"""
+        DELETE FROM batch_lines WHERE tag IN (
+            SELECT tag FROM batches JOIN runs ON runs.id = batches.run_id
+            WHERE state IN ('settled', 'closed') {its}
+                AND finished_at IS NOT NULL AND (status = 'ok' OR NOT has_steps)
+        )
+    """
+    conn.execute(query, run=run_id)
 
 
 def forget_results(conn: Connection, run_id: int) -> None:
-    its = batch_lines.c.run_id == run_id, batch_lines.c.result.is_not(None)
-    conn.execute(delete(batch_lines).where(*its))
+    conn.execute("DELETE FROM batch_lines WHERE run_id = :run AND result IS NOT NULL", run=run_id)
 
 
 def failing_since(conn: Connection, job: str, hop: Hop, count: int) -> float | None:
     """When the last was tried, if batches answered nothing in the job's last so many runs."""
-    its = batches.c.job == job, batches.c.provider == hop.provider, batches.c.model == hop.model
-    telling = ~batches.c.awaited & ((batches.c.answered > 0) | batches.c.fault.is_not(None))
-    query = select(func.sum(batches.c.answered), func.max(batches.c.created_at)).where(
-        *its, telling
-    )
-    query = query.group_by(batches.c.run_id).order_by(batches.c.run_id.desc()).limit(count)
-    latest = conn.execute(query).all()
+    query = """
+        SELECT sum(answered), max(created_at) FROM batches
+        WHERE job = :job AND provider = :provider AND model = :model
+            AND NOT awaited AND (answered > 0 OR fault IS NOT NULL)
+        GROUP BY run_id ORDER BY run_id DESC LIMIT :count
+    """
+    latest = conn.tuples(query, job=job, count=count, **hop._asdict())
     failing = len(latest) == count and not any(answered for answered, _ in latest)
     return float(latest[0][1]) if failing else None
 
 
 def live_pace(conn: Connection, job: str, before: int, fewest: int) -> tuple[int, float] | None:
     """From the job's latest run with so many live answers: how many, and in how many seconds."""
-    its = select(runs.c.id).where(runs.c.job == job, runs.c.id < before)
-    latest = its.order_by(runs.c.slot.desc()).limit(10)
-    count = func.sum(case((attempts.c.outcome == Outcome.OK, 1), else_=0))
-    seconds = func.max(attempts.c.at + attempts.c.seconds) - func.min(attempts.c.at)
-    live = attempts.c.run_id.in_(latest), attempts.c.mode == Mode.LIVE, attempts.c.task == ""
     # The hours between a first live call and those after the batch say nothing about the pace.
-    early = exists().where(
-        batches.c.run_id == attempts.c.run_id, batches.c.created_at >= attempts.c.at
-    )
-    query = select(count, seconds).where(*live, ~early)
-    query = query.group_by(attempts.c.run_id).having(count >= fewest)
-    found = conn.execute(query.order_by(attempts.c.run_id.desc()).limit(1)).first()
-    return (int(found[0]), float(found[1])) if found else None
+    query = """
+        SELECT count(*) FILTER (WHERE outcome = 'ok'), max(at + seconds) - min(at) FROM attempts
+        WHERE mode = 'live' AND task = '' AND run_id IN (
+            SELECT id FROM runs WHERE job = :job AND id < :before ORDER BY slot DESC LIMIT 10
+        ) AND NOT EXISTS (
+            SELECT 1 FROM batches
+            WHERE batches.run_id = attempts.run_id AND created_at >= attempts.at
+        )
+        GROUP BY run_id HAVING count(*) FILTER (WHERE outcome = 'ok') >= :fewest
+        ORDER BY run_id DESC LIMIT 1
+    """
+    return next(iter(conn.tuples(query, job=job, before=before, fewest=fewest)), None)
 
 
 def longest_answer(conn: Connection, run_id: int) -> int:
     """In tokens, of those that the run's batches have given."""
-    its = attempts.c.run_id == run_id, attempts.c.mode == Mode.BATCH
-    return int(conn.scalar(select(func.max(attempts.c.output_tokens)).where(*its)) or 0)
+    query = "SELECT max(output_tokens) FROM attempts WHERE run_id = :run AND mode = 'batch'"
+    return conn.value(query, run=run_id) or 0

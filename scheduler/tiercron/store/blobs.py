@@ -14,9 +14,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
-from sqlalchemy import Connection, select
-
-from tiercron.store.tables import blobs
+from tiercron.store.connection import Connection
 
 Document = dict[str, Any]
 """Its leaves may be bytes too."""
@@ -98,10 +96,10 @@ def unpack(conn: Connection, value: Any) -> Any:
         return "".join(unpack(conn, value["$join"]))
     if "$blob" not in value:
         return {key: unpack(conn, item) for key, item in value.items()}
-    query = select(blobs.c.data).where(blobs.c.hash == value["$blob"])
+    packed = conn.value("SELECT data FROM blobs WHERE hash = :hash", hash=value["$blob"])
     try:
         # Told the size, zlib fills one buffer instead of joining many.
-        data = zlib.decompress(conn.scalar(query) or b"", bufsize=value["size"] + 1)
+        data = zlib.decompress(packed or b"", bufsize=value["size"] + 1)
     except zlib.error:
         raise ValueError("a blob is missing or damaged") from None
     return data.decode(errors="surrogatepass") if value["type"] == "text" else data

@@ -3,16 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, delete, exists, func, select, update
-
 from tiercron.core.errors import UsageError
 from tiercron.store import runs
-from tiercron.store.sql import rows, upsert
-from tiercron.store.tables import Confirmation, Run, confirmations
-from tiercron.store.tables import runs as runs_table
+from tiercron.store.connection import Connection
+from tiercron.store.sql import upsert
+from tiercron.store.tables import Confirmation, Run
 
-_UNDECIDED = confirmations.c.approved.is_(None)
-_ASKED = _UNDECIDED & confirmations.c.asked_at.is_not(None)
+_ASKED = "approved IS NULL AND asked_at IS NOT NULL"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,21 +25,21 @@ class NewConfirmation:
 
 def decision(conn: Connection, call: NewConfirmation) -> bool | None:
     """None if there is none yet. A call that is new is stored, to be asked about."""
-    its = confirmations.c.run_id == call.run_id, confirmations.c.key == call.key
-    known = conn.execute(select(confirmations).where(*its)).first()
+    its, named = "run_id = :run AND key = :key", {"run": call.run_id, "key": call.key}
+    known = conn.row(Confirmation, f"SELECT * FROM confirmations WHERE {its}", **named)
     if known and known.digest == call.digest:
         if call.sensitive and not known.sensitive:  # It may not have been shown yet.
-            conn.execute(update(confirmations).where(*its).values(sensitive=True))
-        approved: bool | None = known.approved
-        return approved
-    upsert(conn, confirmations, [asdict(call) | {"asked_at": None, "approved": None}])
+            conn.execute(f"UPDATE confirmations SET sensitive = TRUE WHERE {its}", **named)
+        return known.approved
+    undecided = asdict(call) | {"asked_at": None, "approved": None}
+    upsert(conn, "confirmations", [undecided], key="run_id, key")
     return None
 
 
 def denied(conn: Connection, run_id: int) -> set[str]:
     """The keys of the calls that a person has refused."""
-    its = confirmations.c.run_id == run_id, confirmations.c.approved.is_(False)
-    return set(conn.scalars(select(confirmations.c.key).where(*its)))
+    query = "SELECT key FROM confirmations WHERE run_id = :run AND NOT approved"
+    return set(conn.column(query, run=run_id))
 
 
 def to_ask(conn: Connection, run_id: int, keys: Collection[str], now: float) -> list[Confirmation]:
@@ -50,36 +47,35 @@ def to_ask(conn: Connection, run_id: int, keys: Collection[str], now: float) -> 
 
     None is, while an earlier message has no answer. A decision covers only what has been told.
     """
-    its = confirmations.c.run_id == run_id
-    known = rows(Confirmation, conn.execute(select(confirmations).where(its)))
-    if any(call.key in keys and call.approved is not None for call in known):
+    its = "confirmations WHERE run_id = :run"
+    if conn.has(f"{its} AND key IN :keys AND approved IS NOT NULL", run=run_id, keys=keys):
         _wake(conn, run_id, now)  # It was decided while the run was at work on something else.
         return []
-    if conn.scalar(select(exists().where(its, _ASKED))):
+    if conn.has(f"{its} AND {_ASKED}", run=run_id):
         return []
-    conn.execute(update(confirmations).where(its, _UNDECIDED).values(asked_at=now))
+    query = "UPDATE confirmations SET asked_at = :now WHERE run_id = :run AND approved IS NULL"
+    conn.execute(query, run=run_id, now=now)
     return waiting(conn, run_id)
 
 
 def waiting(conn: Connection, run_id: int) -> list[Confirmation]:
-    query = select(confirmations).where(confirmations.c.run_id == run_id, _ASKED)
-    found = rows(Confirmation, conn.execute(query))
+    query = f"SELECT * FROM confirmations WHERE run_id = :run AND {_ASKED}"
+    found = conn.rows(Confirmation, query, run=run_id)
     return sorted(found, key=lambda call: [part.zfill(9) for part in call.key.split("/")])
 
 
 def unanswered(conn: Connection) -> list[tuple[Run, int]]:
     """The unfinished runs that have asked a person, each with how many calls it asks about."""
-    asked = select(confirmations.c.run_id, func.count()).where(_ASKED)
-    counts = dict(conn.execute(asked.group_by(confirmations.c.run_id)).all())
-    its = runs_table.c.id.in_(select(confirmations.c.run_id).where(_ASKED))
-    found = conn.execute(select(*runs.SUMMARY).where(its, runs.OPEN).order_by(runs_table.c.id))
-    return [(run, counts[run.id]) for run in rows(Run, found) if run.id in counts]
+    asked = f"SELECT run_id, count(*) FROM confirmations WHERE {_ASKED} GROUP BY run_id"
+    counts = dict(conn.tuples(asked))
+    found = runs.summaries(conn, f"id IN :ids AND {runs.OPEN} ORDER BY id", ids=counts)
+    return [(run, counts[run.id]) for run in found]
 
 
 def later_question(conn: Connection, run_id: int) -> list[Confirmation]:
     """The calls that wait, if the run has had an answer about others before."""
-    answered = exists().where(confirmations.c.run_id == run_id, ~_UNDECIDED)
-    return waiting(conn, run_id) if conn.scalar(select(answered)) else []
+    answered = conn.has("confirmations WHERE run_id = :run AND approved IS NOT NULL", run=run_id)
+    return waiting(conn, run_id) if answered else []
 
 
 def decide(
@@ -101,18 +97,18 @@ def decide(
     if run.deadline <= now:
         again = f"`tiercron cancel {run_id}`, then `tiercron retry {run_id}`, asks again"
         raise UsageError(f"the deadline of run {run_id} has passed, which denies its call; {again}")
-    these = update(confirmations).where(confirmations.c.run_id == run_id, _ASKED)
-    conn.execute(these.values(approved=approved))
+    query = f"UPDATE confirmations SET approved = :approved WHERE run_id = :run AND {_ASKED}"
+    conn.execute(query, run=run_id, approved=approved)
     _wake(conn, run_id, now)
     return calls
 
 
 def _wake(conn: Connection, run_id: int, now: float) -> None:
-    held = runs_table.c.id == run_id, runs.UNOWNED, runs_table.c.wake_at.is_not(None)
-    conn.execute(update(runs_table).where(*held).values(wake_at=now))
+    held = f"id = :id AND {runs.UNOWNED} AND wake_at IS NOT NULL"
+    conn.execute(f"UPDATE runs SET wake_at = :now WHERE {held}", id=run_id, now=now)
 
 
 def forget_ended(conn: Connection) -> None:
     """A decision holds only until its run ends, and a call's arguments are not kept longer."""
-    still_open = select(runs_table.c.id).where(runs.OPEN)
-    conn.execute(delete(confirmations).where(confirmations.c.run_id.not_in(still_open)))
+    still_open = f"SELECT id FROM runs WHERE {runs.OPEN}"
+    conn.execute(f"DELETE FROM confirmations WHERE run_id NOT IN ({still_open})")

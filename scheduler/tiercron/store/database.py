@@ -2,23 +2,24 @@
 
 import os
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
-
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
+from typing import Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from tiercron.config.home import Home
 from tiercron.core.clock import system_clock
 from tiercron.core.errors import StoreError
 from tiercron.store import migrations, owners, postgres
+from tiercron.store.connection import Connection
 from tiercron.store.migrations.progress import Progress, Show, show_on_stderr
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_MOST_IDLE = 5
 _DAMAGED = (
     "is damaged, and was left as it is. Restore a backup, or move it aside "
     "(`sqlite3 FILE .recover` saves what is readable)"
@@ -81,10 +82,11 @@ class Database:
         """Without `upgrade`, the tables stay as they are. `show` is told how a long one goes."""
         self.shared = isinstance(place, str)
         """PostgreSQL, which daemons on several machines may share."""
-        if isinstance(place, str):
-            self.name, self._engine = "the PostgreSQL database", postgres.open_engine(place)
-        else:
-            self.name, self._engine = f"the database {place}", _sqlite(place, busy_timeout)
+        self.name = "the PostgreSQL database" if self.shared else f"the database {place}"
+        self._place, self._busy_timeout = place, busy_timeout
+        self._idle = deque[Connection]()
+        if isinstance(place, Path):
+            _create_private(place)
         try:
             self.version = self.read(migrations.version, self.name)
             """None if it has no tables."""
@@ -99,17 +101,17 @@ class Database:
         return cls(home.settings.database or sqlite_path(home), upgrade=upgrade, show=show)
 
     def read(self, query: Callable[Concatenate[Connection, P], T], *a: P.args, **k: P.kwargs) -> T:
-        with self._explained(), self._engine.connect() as conn:
+        with self._connection() as conn:
             return query(conn, *a, **k)
 
     def write(self, query: Callable[Concatenate[Connection, P], T], *a: P.args, **k: P.kwargs) -> T:
-        with self._explained(), self._engine.connect() as conn:
+        with self._connection() as conn:
             if self.shared:
                 postgres.take_write_lock(conn)
             else:
-                conn.exec_driver_sql("BEGIN IMMEDIATE")
+                conn.execute("BEGIN IMMEDIATE")
             result = query(conn, *a, **k)
-            conn.commit()
+            conn.driver.commit()
             return result
 
     def write_once(self, transaction: Transaction[T]) -> T:
@@ -125,10 +127,10 @@ class Database:
             return self._write_unless_committed(transaction)
 
     def _write_unless_committed(self, transaction: Transaction[T]) -> T:
-        with self._explained(), self._engine.connect() as conn:
+        with self._connection() as conn:
             if postgres.take_write_lock_once(conn, transaction.writer, transaction.serial):
                 transaction.result, transaction.commit_sent = transaction.query(conn), True
-                conn.commit()
+                conn.driver.commit()
         return transaction.result
 
     def now(self) -> float:
@@ -136,7 +138,9 @@ class Database:
         return self.read(owners.server_time) if self.shared else system_clock()
 
     def close(self) -> None:
-        self._engine.dispose()
+        with suppress(IndexError):  # Other threads take connections too.
+            while True:
+                self._idle.pop().driver.close()
 
     def __enter__(self) -> Self:
         return self
@@ -155,26 +159,46 @@ class Database:
             if not self.version:
                 raise
             raise StoreDown(f"{error}\n{safe}") from None
-        except exc.DBAPIError as error:  # Such as a view that someone has made on our tables.
-            cause = " ".join(str(error.orig).splitlines()[:2])
-            raise StoreError(f"{self.name} refuses a change: {cause}\n{safe}") from None
+        except migrations.Refused as error:
+            raise StoreError(f"{self.name} refuses a change: {error}\n{safe}") from None
         self.version = migrations.LATEST
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
-        driver_error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
+    def _connection(self) -> Iterator[Connection]:
+        """One that no other thread has. What was not committed on it is rolled back."""
         try:
-            yield
-        except (exc.DBAPIError, driver_error) as error:
-            cause = error.orig if isinstance(error, exc.DBAPIError) else error
-            if not isinstance(cause, driver_error):
-                raise
+            conn = self._idle_or_new()
+            try:
+                yield conn
+            finally:
+                self._put_back(conn)
+        except Exception as error:
+            cause = error.cause if isinstance(error, migrations.Refused) else error
             if self.shared and (words := postgres.passing_fault(cause)):
                 raise StoreDown(f"{self.name} {words}") from None
             if fault := _SQLITE_FAULTS.get(getattr(cause, "sqlite_errorcode", 0) & 0xFF):
                 words, passing = fault
                 raise (StoreDown if passing else StoreError)(f"{self.name} {words}") from None
             raise
+
+    def _idle_or_new(self) -> Connection:
+        with suppress(IndexError):
+            return self._idle.pop()
+        if isinstance(self._place, str):
+            return Connection(postgres.connect(self._place))
+        return Connection(_connect_sqlite(self._place, self._busy_timeout))
+
+    def _put_back(self, conn: Connection) -> None:
+        try:
+            conn.driver.rollback()
+        except conn.driver.Error:  # It is lost, and the others probably are too.
+            self._idle.append(conn)
+            self.close()
+            return
+        if len(self._idle) < _MOST_IDLE:
+            self._idle.append(conn)
+        else:
+            conn.driver.close()
 
 
 def read_if_any(home: Home, query: Callable[[Connection], T]) -> T | None:
@@ -185,7 +209,7 @@ def read_if_any(home: Home, query: Callable[[Connection], T]) -> T | None:
         return database.read(query) if database.version else None
 
 
-def _sqlite(path: Path, busy_timeout: float) -> Engine:
+def _create_private(path: Path) -> None:
     # SQLite gives its -wal file the mode of this one. Closing any descriptor of a file drops the
     # process's locks on it, so an existing database is never opened here.
     try:
@@ -196,16 +220,17 @@ def _sqlite(path: Path, busy_timeout: float) -> Engine:
     except OSError as error:
         fix = "; run this as the home's owner" if isinstance(error, PermissionError) else ""
         raise StoreError(f"the database {path} cannot be opened: {error.strerror}{fix}") from None
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        connect_args={"isolation_level": None, "timeout": busy_timeout},
-        hide_parameters=True,
-        max_overflow=-1,
+
+
+def _connect_sqlite(path: Path, busy_timeout: float) -> sqlite3.Connection:
+    sqlite3.register_converter("BOOLEAN", b"1".__eq__)
+    driver = sqlite3.connect(
+        path,
+        busy_timeout,
+        detect_types=sqlite3.PARSE_DECLTYPES,
+        isolation_level=None,
+        check_same_thread=False,
     )
-
-    @event.listens_for(engine, "connect")
-    def durable(connection: Any, _: object) -> None:
-        connection.execute("PRAGMA synchronous=FULL")
-        connection.execute("PRAGMA journal_size_limit=16777216")
-
-    return engine
+    driver.execute("PRAGMA synchronous=FULL")
+    driver.execute("PRAGMA journal_size_limit=16777216")
+    return driver

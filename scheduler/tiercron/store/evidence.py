@@ -3,20 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, inspect, select
-
-from tiercron.core.outcomes import OUTPUT, WITH_OUTPUT, StepStatus, Trigger
+from tiercron.core.outcomes import OUTPUT, StepStatus
 from tiercron.store import steps as stored_steps
-from tiercron.store.runs import SUMMARY
-from tiercron.store.sql import rows, upsert
-from tiercron.store.tables import Evidence, Run, Step, evidence, runs, steps
+from tiercron.store.connection import Connection
+from tiercron.store.runs import HAS_OUTPUT, summaries
+from tiercron.store.sql import has_table, upsert
+from tiercron.store.tables import Evidence, Run, Step
 
 
 def runs_with_cases(conn: Connection, job: str) -> list[Run]:
     """Newest first. A replay only repeats another run's inputs."""
-    answered = runs.c.status.in_(WITH_OUTPUT), runs.c.trigger != Trigger.REPLAY
-    query = select(*SUMMARY).where(runs.c.job == job, runs.c.has_steps, *answered)
-    return rows(Run, conn.execute(query.order_by(runs.c.id.desc())))
+    answered = f"job = :job AND has_steps AND {HAS_OUTPUT} AND trigger != 'replay'"
+    return summaries(conn, f"{answered} ORDER BY id DESC", job=job)
 
 
 def _is_answer(step: Step) -> bool:
@@ -25,8 +23,8 @@ def _is_answer(step: Step) -> bool:
 
 
 def output_step(conn: Connection, run_id: int) -> Step | None:
-    query = stored_steps.SUMMARY.where(steps.c.run_id == run_id, steps.c.key == OUTPUT)
-    return next(filter(_is_answer, rows(Step, conn.execute(query))), None)
+    step = stored_steps.named(conn, run_id, OUTPUT)
+    return step if step and _is_answer(step) else None
 
 
 def item_outputs(conn: Connection, run_id: int) -> list[tuple[int, Step]]:
@@ -36,14 +34,13 @@ def item_outputs(conn: Connection, run_id: int) -> list[tuple[int, Step]]:
 
 
 def save(conn: Connection, found: Mapping[str, Any]) -> None:
-    upsert(conn, evidence, [found])
+    upsert(conn, "evidence", [found], key="job, model")
 
 
 def of_job(conn: Connection, job: str) -> list[Evidence]:
-    query = select(evidence).where(evidence.c.job == job).order_by(evidence.c.model)
-    return rows(Evidence, conn.execute(query))
+    return conn.rows(Evidence, "SELECT * FROM evidence WHERE job = :job ORDER BY model", job=job)
 
 
 def is_kept(conn: Connection) -> bool:
     """False for a database of an older format that has been opened without upgrading it."""
-    return inspect(conn).has_table(evidence.name)
+    return has_table(conn, "evidence")

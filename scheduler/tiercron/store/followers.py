@@ -9,36 +9,34 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from hashlib import sha256
 
-from sqlalchemy import ColumnElement, Connection, func, select
-
 from tiercron.config.job import Job
 from tiercron.core.outcomes import Trigger
 from tiercron.store import steps
-from tiercron.store.runs import SUMMARY, find, queue, triggered
+from tiercron.store.connection import Connection
+from tiercron.store.runs import find, queue, summaries, triggered
 from tiercron.store.slots import LONGEST_ABSENCE
-from tiercron.store.sql import chunks, rows, upsert
-from tiercron.store.tables import Run, jobs, runs
-from tiercron.store.tables import steps as step_rows
+from tiercron.store.sql import upsert
+from tiercron.store.tables import Run
 
 RECOVERED = "recovered"
 
 
 def note(conn: Connection, followed: Mapping[str, str | None]) -> None:
     """Store the job that each of these follows, for the times when its file cannot be read."""
-    query = select(jobs.c.name, jobs.c.follows).where(jobs.c.follows.is_not(None))
-    known = dict(conn.execute(query).all())
+    known = dict(conn.tuples("SELECT name, follows FROM jobs WHERE follows IS NOT NULL"))
     changed = [{"name": n, "follows": job} for n, job in followed.items() if known.get(n) != job]
-    upsert(conn, jobs, changed)
+    upsert(conn, "jobs", changed, key="name")
 
 
 def of(conn: Connection, names: Collection[str], now: float) -> dict[str, list[str]]:
     """By job, its followers as they were last noted, less those whose file is long gone."""
-    here = func.coalesce(jobs.c.removed_at, now) > now - LONGEST_ABSENCE
+    query = """
+        SELECT follows, name FROM jobs
+        WHERE follows IN :names AND (removed_at IS NULL OR removed_at > :lately)
+    """
     found = defaultdict(list)
-    for some in chunks(list(names)):
-        query = select(jobs.c.follows, jobs.c.name).where(jobs.c.follows.in_(some), here)
-        for job, follower in conn.execute(query):
-            found[job].append(follower)
+    for job, follower in conn.execute(query, names=names, lately=now - LONGEST_ABSENCE):
+        found[job].append(follower)
     return found
 
 
@@ -80,22 +78,22 @@ def is_for_recovered(run: Run) -> bool:
     return "+" in (run.key or "")
 
 
-def caused_by(run_id: int) -> ColumnElement[bool]:
-    its = (runs.c.key == str(run_id)) | runs.c.key.startswith(f"{run_id}+")
-    return (runs.c.trigger == Trigger.AFTER) & its
+def caused_by(run_id: int) -> str:
+    return f"(runs.trigger = 'after' AND (runs.key = '{run_id:d}' OR runs.key LIKE '{run_id:d}+%'))"
 
 
 def runs_after(conn: Connection, run_id: int) -> list[Run]:
-    slot = select(runs.c.slot).where(runs.c.id == run_id)
-    query = select(*SUMMARY).where(runs.c.slot == conn.scalar(slot), caused_by(run_id))
-    return rows(Run, conn.execute(query.order_by(runs.c.id)))
+    same_slot = "slot = (SELECT slot FROM runs WHERE id = :id)"
+    return summaries(conn, f"{same_slot} AND {caused_by(run_id)} ORDER BY id", id=run_id)
 
 
 def recovered_keys(conn: Connection, run: Run) -> dict[int, list[str]]:
     """The items of each run that this run's job got for what retries of its cause recovered."""
-    query = select(runs.c.id).where(runs.c.job == run.job, caused_by(cause_of(run)))
-    kept = query.where(step_rows.c.run_id == runs.c.id, step_rows.c.key == RECOVERED)
+    query = f"""
+        SELECT runs.id FROM runs JOIN steps ON steps.run_id = runs.id
+        WHERE runs.job = :job AND {caused_by(cause_of(run))} AND steps.key = '{RECOVERED}'
+    """
     return {
         run_id: json.loads(steps.whole(conn, run_id, RECOVERED)[1]["keys"])
-        for run_id in conn.scalars(kept).all()
+        for run_id in conn.column(query, job=run.job)
     }

@@ -1,99 +1,81 @@
 """Reads for the home's health. Each looks at a few rows for each job, or at one day's runs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    CompoundSelect,
-    Connection,
-    Double,
-    FromClause,
-    Select,
-    bindparam,
-    case,
-    exists,
-    func,
-    literal,
-    literal_column,
-    null,
-    or_,
-    select,
-    union_all,
-)
+from typing import NamedTuple
 
 from tiercron.core.outcomes import LOST, UNFINISHED, Status
+from tiercron.store.connection import Connection
 from tiercron.store.items import MOST_TRIES
-from tiercron.store.outbox import OVERTAKEN, UNSENT, WRITTEN_LATER
+from tiercron.store.outbox import OVERTAKEN, WRITTEN_LATER
 from tiercron.store.outputs import ASLEEP, EMPTY, NO_ITEMS, UNCHANGED
-from tiercron.store.runs import NOTABLE, OPEN, REAL, has_status
+from tiercron.store.runs import NOTABLE, OPEN, REAL
 from tiercron.store.slots import SUPERSEDED
-from tiercron.store.sql import chunks, rows
-from tiercron.store.tables import JobState, Run, items, jobs, outbox, runs
+from tiercron.store.sql import literal, whole_sums
+from tiercron.store.tables import JobState, Run
 
-_ENDINGS = [literal(status.value) for status in Status if status not in UNFINISHED]
-ANY_NOTABLE = NOTABLE & runs.c.status.in_(_ENDINGS)
+_ENDINGS = literal(*(status for status in Status if status not in UNFINISHED))
+ANY_NOTABLE = f"{NOTABLE} AND runs.status IN ({_ENDINGS})"
 """The list of statuses lets the index `runs_notable` serve a range of slots."""
-IN_AN_OUTAGE = case(
-    ((runs.c.status == Status.SKIPPED) & runs.c.reason.startswith(SUPERSEDED), 1), else_=0
-).label("outage")
+IN_AN_OUTAGE = f"""
+    CASE WHEN runs.status = 'skipped' AND runs.reason LIKE '{SUPERSEDED}%' THEN 1 ELSE 0 END
+"""
 """The run found no route until the next slot took its place."""
 
-_NOW, _SINCE = bindparam("now", type_=Double), bindparam("since", type_=Double)
-_BRIEF = runs.c["id", "job", "status", "slot", "last_slot", "slots", "reason", "model"]
-_own, _later, _last_ok = runs.alias(), runs.alias(), runs.alias()
+_BRIEF = """
+    runs.id, runs.job, runs.status, runs.slot, runs.last_slot, runs.slots, runs.reason, runs.model
+"""
 
 
-def _latest(status: Status) -> Select[int]:
-    its = _own.c.job == jobs.c.name, has_status(status, _own), _own.c.last_slot <= _NOW
-    newest = select(_own.c.id).where(*its, ~_own.c.trial).order_by(_own.c.last_slot.desc()).limit(1)
-    return select(newest.scalar_subquery()).select_from(jobs)
+def _latest(status: Status) -> str:
+    return f"""SELECT (
+        SELECT id FROM runs AS own
+        WHERE own.job = jobs.name AND own.status = '{status}' AND own.last_slot <= :now
+            AND NOT own.trial
+        ORDER BY own.last_slot DESC LIMIT 1
+    ) FROM jobs"""
 
 
-def _makes_good(later: FromClause) -> ColumnElement[bool]:
+def _makes_good(later: str) -> str:
     """As for incidents, only a skip that leaves the last good output standing ends a failure."""
-    status, reason = later.c.status, later.c.reason
-    never_ran = has_status(Status.MISSED) | has_status(Status.SKIPPED)
-    no_work = (reason == EMPTY) | reason.like(f"input % {ASLEEP}") | reason.like(f"{NO_ITEMS};%")
-    works = or_(
-        status == Status.OK,
-        (status == Status.PARTIAL) & (runs.c.status != Status.PARTIAL),
-        (status == Status.SKIPPED) & or_(reason == UNCHANGED, reason == NO_ITEMS),
-        (status == Status.SKIPPED) & no_work & never_ran,
-    )
-    in_time = later.c.slot.between(runs.c.last_slot, _NOW)
-    return (later.c.job == runs.c.job) & in_time & ~later.c.trial & works
+    status, reason = f"{later}.status", f"{later}.reason"
+    return f"""
+        {later}.job = runs.job AND {later}.slot BETWEEN runs.last_slot AND :now
+        AND NOT {later}.trial AND (
+            {status} = 'ok'
+            OR {status} = 'partial' AND runs.status != 'partial'
+            OR {status} = 'skipped' AND {reason} IN ({literal(UNCHANGED, NO_ITEMS)})
+            OR {status} = 'skipped' AND runs.status IN ('missed', 'skipped') AND (
+                {reason} = '{EMPTY}' OR {reason} LIKE 'input % {ASLEEP}'
+                OR {reason} LIKE '{NO_ITEMS};%'
+            )
+        )
+    """
 
 
-_NOT_MADE_GOOD = (
-    select(*_BRIEF)
-    .join_from(runs, jobs, jobs.c.name == runs.c.job)
-    .outerjoin(_last_ok, _last_ok.c.id == jobs.c.last_ok)
-    .where(runs.c.id.in_(union_all(*map(_latest, (*LOST, Status.PARTIAL, Status.SKIPPED)))))
-    # The job's last ok run mostly settles it, without a search.
-    .where(case((_makes_good(_last_ok), False), else_=~exists().where(_makes_good(_later))))
-)
+# The job's last ok run mostly settles it, without a search.
+_NOT_MADE_GOOD = f"""
+    SELECT {_BRIEF}
+    FROM runs JOIN jobs ON jobs.name = runs.job
+    LEFT JOIN runs AS last_ok ON last_ok.id = jobs.last_ok
+    WHERE runs.id IN ({" UNION ALL ".join(map(_latest, (*LOST, Status.PARTIAL, Status.SKIPPED)))})
+        AND CASE WHEN {_makes_good("last_ok")} THEN FALSE
+            ELSE NOT EXISTS (SELECT 1 FROM runs AS later WHERE {_makes_good("later")}) END
+"""
 
 
 def not_made_good(conn: Connection, now: float) -> list[Run]:
     """Each job's latest run of each status but ok, unless its slot or a later one ended well."""
-    return rows(Run, conn.execute(_NOT_MADE_GOOD, {"now": now}))
-
-
-_JOBS = select(*jobs.c["name", "schedule", "accounted"])
+    return conn.rows(Run, _NOT_MADE_GOOD, now=now)
 
 
 def job_states(conn: Connection) -> list[JobState]:
-    return rows(JobState, conn.execute(_JOBS))
-
-
-_UNFINISHED = select(*_BRIEF, *runs.c["deadline", "waits_for", "trial", "manual"]).where(OPEN)
+    return conn.rows(JobState, "SELECT name, schedule, accounted FROM jobs")
 
 
 def unfinished(conn: Connection) -> list[Run]:
     """Trials too."""
-    return rows(Run, conn.execute(_UNFINISHED))
+    columns = f"{_BRIEF}, deadline, waits_for, trial, manual"
+    return conn.rows(Run, f"SELECT {columns} FROM runs WHERE {OPEN}")
 
 
 class Tally(NamedTuple):
@@ -108,50 +90,48 @@ class Tally(NamedTuple):
     last_id: int
 
 
-_WITHIN = runs.c.slot > _SINCE, runs.c.slot <= _NOW, REAL
-_ALIKE = runs.c.job, runs.c.status, runs.c.degraded, IN_AN_OUTAGE
-_SUMS = func.count(), func.sum(runs.c.slots).cast(BigInteger), func.max(runs.c.id)
-# `+ 0` keeps the planner off the index of every slot.
-_OPEN_WITHIN = OPEN, runs.c.slot + 0 > _SINCE, runs.c.slot + 0 <= _NOW, REAL
-_COUNT_OPEN = select(func.count()).where(*_OPEN_WITHIN).correlate(None).scalar_subquery()
 # One statement, so that the total and its parts are of the same moment.
-_TALLIES: CompoundSelect[*tuple[Any, ...]] = union_all(
-    select(*_ALIKE, *_SUMS).where(ANY_NOTABLE, *_WITHIN).group_by(*_ALIKE),
-    select(null(), null(), null(), null(), func.count() - _COUNT_OPEN, null(), null()).where(
-        *_WITHIN
-    ),
-)
+# `+ 0` keeps the planner off the index of every slot.
+_TALLIES = f"""
+    SELECT job, status, degraded, {IN_AN_OUTAGE} AS outage,
+        count(*), {whole_sums("slots")}, max(id)
+    FROM runs WHERE {ANY_NOTABLE} AND slot > :since AND slot <= :now AND {REAL}
+    GROUP BY job, status, degraded, outage
+    UNION ALL
+    SELECT NULL, NULL, NULL, NULL, count(*) - (
+        SELECT count(*) FROM runs WHERE {OPEN} AND slot + 0 > :since AND slot + 0 <= :now AND {REAL}
+    ), NULL, NULL
+    FROM runs WHERE slot > :since AND slot <= :now AND {REAL}
+"""
 
 
 def tallies(conn: Connection, since: float, now: float) -> tuple[list[Tally], int]:
     """Those of the runs that have ended, and the number of runs that were plainly ok."""
-    found = [Tally._make(row) for row in conn.execute(_TALLIES, {"since": since, "now": now})]
+    found = list(map(Tally._make, conn.execute(_TALLIES, since=since, now=now)))
     plainly_ok = sum(-tally.runs if tally.status else tally.runs for tally in found)
     return [tally for tally in found if tally.status], plainly_ok
 
 
-def _gaps(status: Status) -> Select[int]:
-    its = _own.c.job == jobs.c.name, has_status(status, _own), _own.c.last_slot > _SINCE
-    first = select(_own.c.id).where(*its, _own.c.slot <= _SINCE).limit(1)
-    return select(first.scalar_subquery()).select_from(jobs)
+def _gaps(status: Status) -> str:
+    return f"""SELECT (
+        SELECT id FROM runs AS own
+        WHERE own.job = jobs.name AND own.status = '{status}'
+            AND own.last_slot > :since AND own.slot <= :since
+        LIMIT 1
+    ) FROM jobs"""
 
 
-GAPS = union_all(_gaps(Status.MISSED), _gaps(Status.SKIPPED))
-"""The ids of the rows that stand for slots both before and after the parameter `since`."""
-_GAPS = select(*_BRIEF).where(runs.c.id.in_(GAPS))
+GAPS = f"{_gaps(Status.MISSED)} UNION ALL {_gaps(Status.SKIPPED)}"
+"""The ids of the rows that stand for slots both before and after `:since`."""
 
 
 def gaps(conn: Connection, since: float) -> list[Run]:
-    return rows(Run, conn.execute(_GAPS, {"since": since}))
-
-
-_IDS: Any = bindparam("ids", expanding=True)
-_BY_ID = select(*_BRIEF).where(runs.c.id.in_(_IDS))
+    return conn.rows(Run, f"SELECT {_BRIEF} FROM runs WHERE id IN ({GAPS})", since=since)
 
 
 def by_id(conn: Connection, ids: Sequence[int]) -> dict[int, Run]:
-    found = (rows(Run, conn.execute(_BY_ID, {"ids": some})) for some in chunks(ids))
-    return {run.id: run for some in found for run in some}
+    found = conn.rows(Run, f"SELECT {_BRIEF} FROM runs WHERE id IN :ids", ids=ids)
+    return {run.id: run for run in found}
 
 
 class GivenUp(NamedTuple):
@@ -161,31 +141,26 @@ class GivenUp(NamedTuple):
     at: float
 
 
-_FROM = case((_last_ok.c.started_at < _SINCE, _last_ok.c.started_at), else_=_SINCE)
-_GIVEN_UP = (
-    select(outbox.c.job, func.count(), func.max(outbox.c.run_id), func.max(outbox.c.sent_at))
-    .select_from(jobs)
-    .outerjoin(_last_ok, _last_ok.c.id == jobs.c.last_ok)
-    .join(outbox, (outbox.c.job == jobs.c.name) & (outbox.c.sent_at >= _FROM))
-    .where(outbox.c.error.is_not(None), outbox.c.run_id.is_not(None), ~UNSENT, ~outbox.c.question)
-    .where(outbox.c.error != OVERTAKEN, outbox.c.error != WRITTEN_LATER)
-    .group_by(outbox.c.job)
-)
-
-
 def given_up(conn: Connection, since: float) -> list[GivenUp]:
     """Deliveries that were dropped or never confirmed: lately, or of a job's latest output."""
-    return [GivenUp._make(row) for row in conn.execute(_GIVEN_UP, {"since": since})]
-
-
-_SET_ASIDE = (
-    select(items.c.job, func.count())
-    .where(literal_column("items.status != 'done'"), items.c.tries >= MOST_TRIES)
-    .where(items.c.unlisted_since.is_(None))
-    .group_by(items.c.job)
-)
+    query = f"""
+        SELECT outbox.job, count(*), max(outbox.run_id), max(outbox.sent_at)
+        FROM jobs
+        LEFT JOIN runs AS last_ok ON last_ok.id = jobs.last_ok
+        JOIN outbox ON outbox.job = jobs.name AND outbox.sent_at >=
+            CASE WHEN last_ok.started_at < :since THEN last_ok.started_at ELSE :since END
+        WHERE outbox.error IS NOT NULL AND outbox.run_id IS NOT NULL AND NOT outbox.question
+            AND outbox.error NOT IN ({literal(OVERTAKEN, WRITTEN_LATER)})
+        GROUP BY outbox.job
+    """
+    return list(map(GivenUp._make, conn.execute(query, since=since)))
 
 
 def set_aside(conn: Connection) -> dict[str, int]:
     """By job, how many of the items that its sources still list are no longer tried."""
-    return dict(conn.execute(_SET_ASIDE).all())
+    query = f"""
+        SELECT job, count(*) FROM items
+        WHERE status != 'done' AND tries >= {MOST_TRIES} AND unlisted_since IS NULL
+        GROUP BY job
+    """
+    return dict(conn.tuples(query))

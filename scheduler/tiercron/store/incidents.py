@@ -4,17 +4,14 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
-
 from tiercron.config.job import Job
-from tiercron.store.sql import bump, chunks, rows, upsert
-from tiercron.store.tables import Incident, incidents, jobs
+from tiercron.store.connection import Connection
+from tiercron.store.sql import assignments, bump, insert, update, upsert
+from tiercron.store.tables import Incident
 
-OPEN = incidents.c.closed_at.is_(None)
-
+_OPEN = "closed_at IS NULL"
 _FLAPPING = 6 * 3600
 _ONE_NIGHT = 86400
 
@@ -34,10 +31,9 @@ class IncidentEvent:
 
 
 def open_incidents(conn: Connection, subjects: Collection[str] | None = None) -> list[Incident]:
-    query = select(incidents).where(OPEN)
-    parts = (query.where(incidents.c.subject.in_(some)) for some in chunks([*(subjects or ())]))
-    found = (rows(Incident, conn.execute(q)) for q in ([query] if subjects is None else parts))
-    return sorted(chain.from_iterable(found), key=lambda incident: incident.id)
+    which = _OPEN if subjects is None else f"{_OPEN} AND subject IN :subjects"
+    found = conn.rows(Incident, f"SELECT * FROM incidents WHERE {which}", subjects=subjects)
+    return sorted(found, key=lambda incident: incident.id)
 
 
 def jobs_of(incident: Incident) -> dict[str, str]:
@@ -51,8 +47,8 @@ def told_to(incident: Incident) -> list[str] | None:
 
 def chosen_targets(conn: Connection) -> dict[str, list[str]]:
     """By job, its `alerts.to`. Any process may send an alert, and few have read all job files."""
-    query = select(jobs.c.name, jobs.c.alerts_to).where(jobs.c.alerts_to.is_not(None))
-    return {name: json.loads(names) for name, names in conn.execute(query)}
+    found = conn.execute("SELECT name, alerts_to FROM jobs WHERE alerts_to IS NOT NULL")
+    return {name: json.loads(names) for name, names in found}
 
 
 def note_targets(conn: Connection, loaded: Iterable[Job]) -> None:
@@ -63,7 +59,7 @@ def note_targets(conn: Connection, loaded: Iterable[Job]) -> None:
             stored = None if names is None else json.dumps(names)
             changes.append({"name": job.name, "alerts_to": stored})
     if changes:
-        upsert(conn, jobs, changes)
+        upsert(conn, "jobs", changes, key="name")
         bump(conn, "incidents")
 
 
@@ -96,18 +92,20 @@ def report(conn: Connection, events: Sequence[tuple[IncidentEvent, float]]) -> N
     for subject, values in changes.items():
         values["jobs"] = json.dumps(values["jobs"])
         if subject in known:
-            conn.execute(update(incidents).where(incidents.c.id == known[subject].id), values)
+            update(conn, "incidents", known[subject].id, values)
         else:
-            conn.execute(insert(incidents), values | {"subject": subject})
+            insert(conn, "incidents", [values | {"subject": subject}])
     if changes:
         bump(conn, "incidents")
 
 
 def _told_of(conn: Connection, cause: str, now: float) -> dict[str, Any]:
     """Who has heard today of other jobs that are failing from this cause, and when."""
-    query = select(incidents.c.told_at, incidents.c.told_to).where(OPEN, incidents.c.cause == cause)
-    query = query.where(incidents.c.healed_at.is_(None), incidents.c.told_at > now - _ONE_NIGHT)
-    if not (same := rows(Incident, conn.execute(query.distinct()))):
+    query = f"""
+        SELECT DISTINCT told_at, told_to FROM incidents
+        WHERE {_OPEN} AND cause = :cause AND healed_at IS NULL AND told_at > :since
+    """
+    if not (same := conn.rows(Incident, query, cause=cause, since=now - _ONE_NIGHT)):
         return {}
     names = sorted({name for incident in same for name in told_to(incident) or ()})
     return {"told_at": max(it.told_at or 0 for it in same), "told_to": json.dumps(names)}
@@ -121,22 +119,28 @@ def heal_provider(conn: Connection, provider: str | None, now: float) -> None:
 
 
 def _relapses(conn: Connection, subject: str, now: float) -> int:
-    last = select(incidents.c.relapses, incidents.c.closed_at).where(incidents.c.subject == subject)
-    before = conn.execute(last.order_by(incidents.c.id.desc()).limit(1)).first()
-    return before.relapses + 1 if before and now - before.closed_at < _FLAPPING else 0
+    query = "SELECT * FROM incidents WHERE subject = :subject ORDER BY id DESC LIMIT 1"
+    before = conn.row(Incident, query, subject=subject)
+    return before.relapses + 1 if before and now - (before.closed_at or now) < _FLAPPING else 0
 
 
 def mark_removed(conn: Connection, subjects: Sequence[str], now: float) -> None:
     """End these incidents with no quiet time: their subject is gone."""
-    for some in chunks(subjects):
-        which = update(incidents).where(OPEN, incidents.c.subject.in_(some), ~incidents.c.removed)
-        if conn.execute(which.values(healed_at=now, removed=True)).rowcount:
-            bump(conn, "incidents")
+    query = f"""
+        UPDATE incidents SET healed_at = :now, removed = TRUE
+        WHERE {_OPEN} AND subject IN :subjects AND NOT removed
+    """
+    if conn.changed(query, subjects=subjects, now=now):
+        bump(conn, "incidents")
 
 
 def mark(conn: Connection, which: Sequence[Incident], **values: Any) -> None:
-    for ids in chunks([incident.id for incident in which]):
-        conn.execute(update(incidents).where(incidents.c.id.in_(ids)).values(values))
+    _change(conn, which, f"UPDATE incidents SET {assignments(values)}", **values)
+
+
+def _change(conn: Connection, which: Sequence[Incident], change: str, /, **values: object) -> None:
+    if which:
+        conn.execute(f"{change} WHERE id IN :ids", ids=[each.id for each in which], **values)
         bump(conn, "incidents")
 
 
@@ -145,16 +149,14 @@ def mark_told(conn: Connection, incident: Incident, targets: Collection[str]) ->
 
 
 def mark_reminded(conn: Connection, which: Sequence[Incident], now: float) -> None:
-    mark(conn, which, told_at=now, reminders=incidents.c.reminders + 1)
+    _change(conn, which, "UPDATE incidents SET told_at = :now, reminders = reminders + 1", now=now)
 
 
 def forget(conn: Connection, which: Sequence[Incident]) -> None:
-    for ids in chunks([incident.id for incident in which]):
-        conn.execute(delete(incidents).where(incidents.c.id.in_(ids)))
-        bump(conn, "incidents")
+    _change(conn, which, "DELETE FROM incidents")
 
 
 def latest(conn: Connection, closed: int) -> list[Incident]:
     """Every open incident, then this many closed ones; newest first."""
-    past = select(incidents).where(~OPEN).order_by(incidents.c.id.desc()).limit(closed)
-    return open_incidents(conn)[::-1] + rows(Incident, conn.execute(past))
+    past = "SELECT * FROM incidents WHERE closed_at IS NOT NULL ORDER BY id DESC LIMIT :most"
+    return open_incidents(conn)[::-1] + conn.rows(Incident, past, most=closed)

@@ -1,17 +1,15 @@
 """What `only_new` inputs remember, and which optional sources keep failing."""
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from shlex import quote
-from typing import Any
-
-from sqlalchemy import ColumnElement, Connection, case, delete, func, select, text, update
+from typing import Any, NamedTuple
 
 from tiercron.core.errors import UsageError
-from tiercron.core.outcomes import ItemStatus, StepStatus
-from tiercron.store.sql import chunks, rows, upsert
-from tiercron.store.tables import ItemState, Run, items, jobs, missing_sources, runs, steps
+from tiercron.core.outcomes import ItemStatus
+from tiercron.store.connection import Connection
+from tiercron.store.sql import insert, upsert
+from tiercron.store.tables import ItemState, Run
 
 MOST_TRIES = 3
 _ACTED = "acted"
@@ -19,7 +17,7 @@ _ACTED = "acted"
 _HELD = {"tries": MOST_TRIES, "recipe": _ACTED}
 SET_ASIDE = "set-aside"
 STATUSES = (*(status.value for status in ItemStatus), SET_ASIDE)
-_DONE = items.c.status == ItemStatus.DONE
+_ITS = "job = :job AND input = :input"
 _PAGE = 5000
 
 
@@ -54,15 +52,13 @@ class Remembered:
     unlisted: set[str] = field(default_factory=set)
 
 
-def _of(job: str, name: str) -> tuple[ColumnElement[bool], ...]:
-    return items.c.job == job, items.c.input == name
-
-
 def remembered(conn: Connection, job: str, name: str, recipe: str) -> Remembered:
     known, last = Remembered(), ""
-    columns = items.c.key, items.c.status, items.c.tries, items.c.recipe, items.c.unlisted_since
-    query = select(*columns).where(*_of(job, name)).order_by(items.c.key).limit(_PAGE)
-    while page := conn.execute(query.where(items.c.key > last)).all():
+    query = f"""
+        SELECT key, status, tries, recipe, unlisted_since FROM items
+        WHERE {_ITS} AND key > :last ORDER BY key LIMIT {_PAGE}
+    """
+    while page := conn.tuples(query, job=job, input=name, last=last):
         for last, status, tries, its_recipe, unlisted_since in page:
             (known.done if status == ItemStatus.DONE else known.failed).add(last)
             if status != ItemStatus.DONE and tries >= MOST_TRIES and its_recipe in (recipe, _ACTED):
@@ -72,78 +68,88 @@ def remembered(conn: Connection, job: str, name: str, recipe: str) -> Remembered
     return known
 
 
-def last_list(conn: Connection, job: str, key: str, run_id: int | None) -> Any:
+class LastList(NamedTuple):
+    result: str
+    sensitive_reason: str | None
+    ended: str
+    """The status of its run, to which the rest belongs too."""
+    finished_at: float | None
+    waiting_since: float | None
+    causes: str | None
+
+
+def last_list(conn: Connection, job: str, key: str, run_id: int | None) -> LastList | None:
     """The stored list that the job's latest other run read, with how that run stands.
 
     An unfinished run counts too: one that was killed looks so until its lease ends.
     """
-    about_the_run = runs.c.status.label("ended"), *runs.c["finished_at", "waiting_since", "causes"]
-    query = select(steps.c.result, steps.c.sensitive_reason, *about_the_run).where(
-        runs.c.job == job,
-        text("runs.has_steps"),  # As the partial index has it.
-        runs.c.id != (run_id or 0),
-        ~runs.c.trial,
-        steps.c.run_id == runs.c.id,
-        steps.c.key == key,
-        steps.c.status == StepStatus.OK,
-        steps.c.digest.is_not(None),
-    )
-    return conn.execute(query.order_by(runs.c.id.desc()).limit(1)).first()
+    query = """
+        SELECT result, steps.sensitive_reason, runs.status, finished_at, waiting_since, causes
+        FROM runs JOIN steps ON steps.run_id = runs.id
+        WHERE job = :job AND has_steps AND id != :run AND NOT trial
+            AND steps.key = :key AND steps.status = 'ok' AND steps.digest IS NOT NULL
+        ORDER BY id DESC LIMIT 1
+    """
+    return next(map(LastList._make, conn.tuples(query, job=job, key=key, run=run_id or 0)), None)
 
 
 def undelivered_before(conn: Connection, run: Run) -> int | None:
     """The job's run before this one, if it has steps and was stopped before it counted items."""
-    earlier = runs.c.job == run.job, runs.c.id < run.id, ~runs.c.trial, runs.c.started_at > 0
-    query = select(runs.c.id, runs.c.items_ok, runs.c.has_steps).where(*earlier)
-    last = conn.execute(query.order_by(runs.c.slot.desc()).limit(1)).first()
+    query = """
+        SELECT id, items_ok, has_steps FROM runs
+        WHERE job = :job AND id < :id AND NOT trial AND started_at > 0 ORDER BY slot DESC LIMIT 1
+    """
+    last = conn.row(Run, query, job=run.job, id=run.id)
     return last.id if last and last.items_ok is None and last.has_steps else None
 
 
 def note_listing(
     conn: Connection, job: str, name: str, gone: Sequence[str], back: Sequence[str], now: float
 ) -> None:
+    query = f"UPDATE items SET unlisted_since = :since WHERE {_ITS} AND key IN :keys"
     for keys, since in (gone, now), (back, None):
-        for some in chunks(keys):
-            these = update(items).where(*_of(job, name), items.c.key.in_(some))
-            conn.execute(these.values(unlisted_since=since))
+        conn.execute(query, job=job, input=name, keys=keys, since=since)
 
 
 def failed_before(conn: Connection, job: str, name: str) -> set[str]:
-    return set(conn.scalars(select(items.c.key).where(*_of(job, name), ~_DONE)))
+    query = f"SELECT key FROM items WHERE {_ITS} AND status != 'done'"
+    return set(conn.column(query, job=job, input=name))
 
 
 def done_by_others(
     conn: Connection, job: str, name: str, keys: Sequence[str], run_id: int
 ) -> set[str]:
-    query = select(items.c.key).where(*_of(job, name), _DONE, items.c.run_id != run_id)
-    return {
-        key for some in chunks(keys) for key in conn.scalars(query.where(items.c.key.in_(some)))
-    }
+    query = f"""
+        SELECT key FROM items WHERE {_ITS} AND key IN :keys AND status = 'done' AND run_id != :run
+    """
+    return set(conn.column(query, job=job, input=name, keys=keys, run=run_id))
 
 
 def record(
     conn: Connection, job: str, run_id: int, recipe: str, outcomes: ItemOutcomes, now: float
 ) -> None:
     row = {"job": job, "input": outcomes.input, "run_id": run_id, "at": now}
-    done = row | {"status": ItemStatus.DONE.value, "tries": 0, "recipe": None, "reason": None}
-    for keys in chunks(outcomes.done):
-        upsert(conn, items, [done | {"key": key} for key in keys])
-    for failures in chunks(outcomes.failed):
-        these = items.c.key.in_([failure.key for failure in failures])
-        found = conn.execute(select(items).where(*_of(job, outcomes.input), these))
-        earlier = {state.key: state for state in rows(ItemState, found)}
-        values = []
-        for failure in failures:
-            state = earlier.get(failure.key)
-            held = state and state.recipe == _ACTED
-            if state and (state.status == ItemStatus.DONE or (held and state.run_id != run_id)):
-                continue
-            tries = state.tries if state and state.recipe == recipe else 0
-            tries += failure.counts and not (state and state.run_id == run_id and tries)
-            tries = MOST_TRIES if failure.for_good else tries
-            about = {"key": failure.key, "status": failure.status.value, "reason": failure.reason}
-            values.append(row | about | (_HELD if held else {"tries": tries, "recipe": recipe}))
-        upsert(conn, items, values)
+    done = row | {"status": ItemStatus.DONE, "tries": 0, "recipe": None, "reason": None}
+    _put(conn, (done | {"key": key} for key in outcomes.done))
+    query = f"SELECT * FROM items WHERE {_ITS} AND key IN :keys"
+    keys = [failure.key for failure in outcomes.failed]
+    found = conn.rows(ItemState, query, job=job, input=outcomes.input, keys=keys)
+    earlier, values = {state.key: state for state in found}, []
+    for failure in outcomes.failed:
+        state = earlier.get(failure.key)
+        held = state and state.recipe == _ACTED
+        if state and (state.status == ItemStatus.DONE or (held and state.run_id != run_id)):
+            continue
+        tries = state.tries if state and state.recipe == recipe else 0
+        tries += failure.counts and not (state and state.run_id == run_id and tries)
+        tries = MOST_TRIES if failure.for_good else tries
+        about = {"key": failure.key, "status": failure.status, "reason": failure.reason}
+        values.append(row | about | (_HELD if held else {"tries": tries, "recipe": recipe}))
+    _put(conn, values)
+
+
+def _put(conn: Connection, rows: Iterable[Mapping[str, object]]) -> None:
+    upsert(conn, "items", rows, key="job, input, key")
 
 
 def hold(
@@ -153,17 +159,19 @@ def hold(
 
     If another run has done one of them or holds it, this returns that item and holds none.
     """
-    chunked = [(name, some) for name, its_keys in keys.items() for some in chunks(its_keys)]
-    taken = select(items).where(_DONE | (items.c.recipe == _ACTED), items.c.run_id != run_id)
-    for name, some in chunked:
-        query = taken.where(*_of(job, name), items.c.key.in_(some)).limit(1)
-        if found := rows(ItemState, conn.execute(query)):
-            return found[0]
+    taken = f"""
+        SELECT * FROM items
+        WHERE {_ITS} AND key IN :keys AND run_id != :run
+            AND (status = 'done' OR recipe = '{_ACTED}')
+        LIMIT 1
+    """
+    for name, its_keys in keys.items():
+        if found := conn.row(ItemState, taken, job=job, input=name, keys=its_keys, run=run_id):
+            return found
     why = f"run {run_id} acted on it, and has not finished it"
-    row = _HELD | {"job": job, "status": ItemStatus.FAILED.value, "reason": why}
-    for name, some in chunked:
-        about = row | {"input": name, "run_id": run_id, "at": now}
-        upsert(conn, items, [about | {"key": key} for key in some])
+    row = _HELD | {"job": job, "status": ItemStatus.FAILED, "reason": why, "run_id": run_id}
+    for name, its_keys in keys.items():
+        _put(conn, (row | {"input": name, "key": key, "at": now} for key in its_keys))
     return None
 
 
@@ -171,50 +179,50 @@ def note_missing(
     conn: Connection, job: str, run_id: int, sources: Collection[str]
 ) -> Mapping[str, int]:
     """For each source that this run left out, in how many runs in a row that has happened."""
-    its = missing_sources.c.job == job
-    earlier = {row.source: row for row in conn.execute(select(missing_sources).where(its))}
-    if earlier:
-        conn.execute(delete(missing_sources).where(its))
-    counts = {
-        source: row.runs + (row.run_id != run_id) if (row := earlier.get(source)) else 1
-        for source in sources
+    query = "DELETE FROM missing_sources WHERE job = :job RETURNING source, runs, run_id"
+    earlier = {
+        source: runs + (last_run != run_id)
+        for source, runs, last_run in conn.tuples(query, job=job)
     }
+    counts = {source: earlier.get(source, 1) for source in sources}
     values = [{"job": job, "source": s, "runs": n, "run_id": run_id} for s, n in counts.items()]
-    upsert(conn, missing_sources, values)
+    insert(conn, "missing_sources", values)
     return counts
 
 
-def _status(recipe: str | None) -> ColumnElement[str]:
+def _status(recipe: str | None) -> str:
     """One of STATUSES, for the job as it is now. Its recipe is None if it has no good file."""
-    aside = ~_DONE & (items.c.tries >= MOST_TRIES)
-    aside = aside if recipe is None else aside & items.c.recipe.in_([recipe, _ACTED])
-    return case((aside, SET_ASIDE), else_=items.c.status)
+    still = "" if recipe is None else f"AND recipe IN (:recipe, '{_ACTED}')"
+    aside = f"status != 'done' AND tries >= {MOST_TRIES} {still}"
+    return f"CASE WHEN {aside} THEN '{SET_ASIDE}' ELSE status END"
 
 
 def listed(
     conn: Connection, job: str, recipe: str | None, status: str | None, limit: int
 ) -> list[tuple[ItemState, str]]:
     """Each with its status. Those that are not done come first, then the newest."""
-    query = select(items).where(items.c.job == job)
-    query = query.where(_status(recipe) == status) if status else query
-    query = query.order_by(_DONE, items.c.at.desc(), items.c.key).limit(limit)
-    found = conn.execute(query.add_columns(_status(recipe).label("shown"))).all()
-    return [(ItemState(**row._asdict()), row.shown) for row in found]
+    query = f"""
+        SELECT *, {_status(recipe)} AS shown FROM items
+        WHERE job = :job AND {f"{_status(recipe)} = :status" if status else "TRUE"}
+        ORDER BY status = 'done', at DESC, key LIMIT :most
+    """
+    found: list[Any] = conn.rows(
+        ItemState, query, job=job, recipe=recipe, status=status, most=limit
+    )
+    return [(item, item.shown) for item in found]
 
 
 def counts(conn: Connection, job: str, recipe: str | None) -> dict[str, int]:
-    each = select(_status(recipe).label("status")).where(items.c.job == job).subquery()
-    found = conn.execute(select(each.c.status, func.count()).group_by(each.c.status))
-    return dict.fromkeys(STATUSES, 0) | dict(found.all())
+    query = (
+        f"SELECT {_status(recipe)} AS shown, count(*) FROM items WHERE job = :job GROUP BY shown"
+    )
+    return dict.fromkeys(STATUSES, 0) | dict(conn.tuples(query, job=job, recipe=recipe))
 
 
 def forget(conn: Connection, job: str, keys: Sequence[str]) -> int:
     """Raises UsageError for a key that is not remembered, which undoes the transaction."""
-    storable = [key for key in keys if "\0" not in key and not re.search("[\ud800-\udfff]", key)]
-    query = delete(items).where(items.c.job == job).returning(items.c.key)
-    gone = [
-        k for some in chunks(storable) for k in conn.scalars(query.where(items.c.key.in_(some)))
-    ]
+    query = "DELETE FROM items WHERE job = :job AND key IN :keys RETURNING key"
+    gone = conn.column(query, job=job, keys=keys)
     if unknown := set(keys).difference(gone):
         see = f"`tiercron items {quote(job)} --json` lists the keys"
         raise UsageError(f"{job} has no item {min(unknown)!r}, so nothing was forgotten; {see}")
@@ -222,12 +230,13 @@ def forget(conn: Connection, job: str, keys: Sequence[str]) -> int:
 
 
 def forget_all(conn: Connection, job: str, recipe: str | None, status: str) -> int:
-    return conn.execute(delete(items).where(items.c.job == job, _status(recipe) == status)).rowcount
+    query = f"DELETE FROM items WHERE job = :job AND {_status(recipe)} = :status"
+    return conn.changed(query, job=job, recipe=recipe, status=status)
 
 
 def prune(conn: Connection, before: float) -> None:
     """Forget what no source has listed for long, and what jobs that are long gone remembered."""
-    conn.execute(delete(items).where(items.c.unlisted_since < before))
-    removed = select(jobs.c.name).where(jobs.c.removed_at < before)
-    for table in items, missing_sources:
-        conn.execute(delete(table).where(table.c.job.in_(removed)))
+    conn.execute("DELETE FROM items WHERE unlisted_since < :before", before=before)
+    removed = "job IN (SELECT name FROM jobs WHERE removed_at < :before)"
+    for table in "items", "missing_sources":
+        conn.execute(f"DELETE FROM {table} WHERE {removed}", before=before)

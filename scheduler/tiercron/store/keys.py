@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, select, true, update
-
 from tiercron.core.outcomes import Outcome
 from tiercron.core.redaction import remember
 from tiercron.store import incidents
-from tiercron.store.sql import bump, rows, upsert
-from tiercron.store.tables import CooldownRow, KeyUse, StoredKey, cooldowns, credentials, key_use
+from tiercron.store.connection import Connection
+from tiercron.store.sql import assignments, bump, upsert
+from tiercron.store.tables import CooldownRow, KeyUse, StoredKey
 
 
 class CooldownKey(NamedTuple):
@@ -43,8 +42,7 @@ class PoolState:
 
 
 def stored_keys(conn: Connection) -> list[StoredKey]:
-    query = select(credentials).order_by(credentials.c.added_at, credentials.c.label)
-    keys = rows(StoredKey, conn.execute(query))
+    keys = conn.rows(StoredKey, "SELECT * FROM credentials ORDER BY added_at, label")
     for key in keys:
         source = f"the key {key.label} of {key.provider}"
         remember(key.secret, source, temporary=key.oauth)
@@ -57,21 +55,22 @@ def pool_state(conn: Connection) -> PoolState:
         CooldownKey(c.provider, c.fingerprint, c.model, c.host): Cooldown(
             Outcome(c.reason), c.http_status, c.since, c.until, c.probe_at, c.strikes
         )
-        for c in rows(CooldownRow, conn.execute(select(cooldowns)))
+        for c in conn.rows(CooldownRow, "SELECT * FROM cooldowns")
     }
-    return PoolState(stored_keys(conn), rows(KeyUse, conn.execute(select(key_use))), cooling)
+    return PoolState(stored_keys(conn), conn.rows(KeyUse, "SELECT * FROM key_use"), cooling)
 
 
-def _at(cooldown_key: CooldownKey) -> list[ColumnElement[bool]]:
-    return [cooldowns.c[name] == value for name, value in cooldown_key._asdict().items()]
+_THIS_COOLDOWN = " AND ".join(f"{name} = :{name}" for name in CooldownKey._fields)
+_NAMED = "provider = :provider AND label = :label"
 
 
 def set_cooldowns(conn: Connection, changes: Sequence[tuple[CooldownKey, Cooldown | None]]) -> None:
     for cooldown_key, cooldown in dict(changes).items():
         if cooldown:
-            upsert(conn, cooldowns, [cooldown_key._asdict() | asdict(cooldown)])
+            row = cooldown_key._asdict() | asdict(cooldown)
+            upsert(conn, "cooldowns", [row], key=", ".join(CooldownKey._fields))
         else:
-            conn.execute(delete(cooldowns).where(*_at(cooldown_key)))
+            conn.execute(f"DELETE FROM cooldowns WHERE {_THIS_COOLDOWN}", **cooldown_key._asdict())
     bump(conn, "pools")
 
 
@@ -79,29 +78,30 @@ def claim_probe(
     conn: Connection, cooldown_key: CooldownKey, cooldown: Cooldown, now: float
 ) -> bool:
     """Take a probe that is due, moving the next one on, unless another process just did."""
-    due = update(cooldowns).where(*_at(cooldown_key), cooldowns.c.probe_at <= now)
+    values = asdict(cooldown)
+    query = (
+        f"UPDATE cooldowns SET {assignments(values)} WHERE {_THIS_COOLDOWN} AND probe_at <= :now"
+    )
     bump(conn, "pools")
-    return bool(conn.execute(due.values(asdict(cooldown))).rowcount)
+    return bool(conn.changed(query, now=now, **values, **cooldown_key._asdict()))
 
 
 def reset(conn: Connection, provider: str | None, now: float) -> None:
     incidents.heal_provider(conn, provider, now)
-    conn.execute(delete(cooldowns).where(cooldowns.c.provider == provider if provider else true()))
+    which = "provider = :provider" if provider else "TRUE"
+    conn.execute(f"DELETE FROM cooldowns WHERE {which}", provider=provider)
     bump(conn, "pools")
 
 
 def add(conn: Connection, key: StoredKey) -> None:
     """Add a key, or replace the one with its label."""
-    upsert(conn, credentials, [{c.name: getattr(key, c.name) for c in credentials.c}])
+    row = {name: getattr(key, name, None) for name in StoredKey.columns}
+    upsert(conn, "credentials", [row], key="provider, label")
     bump(conn, "pools")
 
 
-def _named(provider: str, label: str) -> ColumnElement[bool]:
-    return (credentials.c.provider == provider) & (credentials.c.label == label)
-
-
 def remove(conn: Connection, provider: str, label: str) -> None:
-    conn.execute(delete(credentials).where(_named(provider, label)))
+    conn.execute(f"DELETE FROM credentials WHERE {_NAMED}", provider=provider, label=label)
     bump(conn, "pools")
 
 
@@ -109,10 +109,9 @@ def claim_refresh(
     conn: Connection, provider: str, label: str, stale: str, now: float, until: float
 ) -> tuple[StoredKey | None, bool]:
     """Read a login afresh, and take the right to refresh it if it is still stale and nobody has."""
-    found = rows(StoredKey, conn.execute(select(credentials).where(_named(provider, label))))
-    if not found:
+    query = f"SELECT * FROM credentials WHERE {_NAMED}"
+    if not (key := conn.row(StoredKey, query, provider=provider, label=label)):
         return None, False
-    key = found[0]
     ours = key.secret == stale and (key.refreshing_until or 0) <= now
     if ours:
         change_login(conn, key, refreshing_until=until)
@@ -121,6 +120,7 @@ def claim_refresh(
 
 def change_login(conn: Connection, /, key: StoredKey, **values: str | float | None) -> None:
     """Update a login, unless it has been replaced by a new one meanwhile."""
-    same = _named(key.provider, key.label) & (credentials.c.fingerprint == key.fingerprint)
-    conn.execute(update(credentials).where(same).values({"refreshing_until": None} | values))
+    values = {"refreshing_until": None} | values
+    query = f"UPDATE credentials SET {assignments(values)} WHERE {_NAMED} AND fingerprint = :same"
+    conn.execute(query, provider=key.provider, label=key.label, same=key.fingerprint, **values)
     bump(conn, "pools")

@@ -5,8 +5,6 @@ from shlex import quote
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, func, insert, select, update
-
 from tiercron.config.job import CommandInput, Job
 from tiercron.core.errors import UsageError
 from tiercron.core.outcomes import (
@@ -17,22 +15,32 @@ from tiercron.core.outcomes import (
     OPENING,
     OUTPUT,
     TURNS,
-    WITH_OUTPUT,
     Status,
     StepKind,
     StepStatus,
     Trigger,
 )
 from tiercron.store import batches, confirmations, followers, marks, pauses, steps
+from tiercron.store.connection import Connection
 from tiercron.store.outputs import found_nothing
-from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, get, new_run, slot_key
+from tiercron.store.runs import (
+    HAS_OUTPUT,
+    OPEN,
+    REAL,
+    UNOWNED,
+    get,
+    new_run,
+    slot_key,
+    summaries,
+)
 from tiercron.store.slots import OF_A_SLOT, OK_OR_OPEN, WITH_SLOT
-from tiercron.store.sql import first_row, insert_new, rows
+from tiercron.store.sql import insert_new, insert_one, update
 from tiercron.store.steps import NewStep
-from tiercron.store.tables import Run, Step, jobs, owners, runs
+from tiercron.store.tables import Run, Step
 
 _AFTER_THE_INPUTS = {OUTPUT, APPROVAL, "title", ITEM_STEPS.strip("/"), DELIVERED}
 _AFTER_THE_INPUTS |= {OPENING, TURNS.strip("/")}
+_SAME_SLOT = f"job = :job AND slot = :slot AND {REAL}"
 
 
 class LeftAlone(UsageError):
@@ -56,10 +64,9 @@ def _claimed(owner: str, job: Job, now: float) -> dict[str, Any]:
 
 
 def _insert(conn: Connection, job: Job, owner: str, now: float, slot: float, **values: Any) -> int:
-    insert_new(conn, jobs, [{"name": job.name}])
+    insert_new(conn, "jobs", [{"name": job.name}])
     row = new_run(job, slot, **{"key": None, **_claimed(owner, job, now), **values})
-    run_id: int = conn.execute(insert(runs).returning(runs.c.id), row).scalar_one()
-    return run_id
+    return insert_one(conn, "runs", row)
 
 
 def start(
@@ -72,8 +79,8 @@ def start(
     trial: bool = False,
 ) -> Run:
     if slot is not None and not trial:
-        its = runs.c.job == job.name, runs.c.slot == slot, OF_A_SLOT, REAL, OPEN
-        if other := conn.scalar(select(runs.c.id).where(*its)):
+        query = f"SELECT id FROM runs WHERE {_SAME_SLOT} AND {OF_A_SLOT} AND {OPEN}"
+        if other := conn.value(query, job=job.name, slot=slot):
             raise UsageError(f"run {other} is doing that slot; `tiercron cancel {other}` ends it")
     slot = now if slot is None else slot
     run_id = _insert(conn, job, owner, now, slot, trigger=Trigger.MANUAL, trial=trial)
@@ -128,7 +135,7 @@ def retry(
     steps.drop(conn, run_id, [step.key for step in stored if step.key not in kept])
     values = _claimed(owner, job, now) | dict.fromkeys(["finished_at", "reason", "waiting_since"])
     values |= {"interruptions": 0, "interruptions_at_item": None}
-    conn.execute(update(runs).where(runs.c.id == run_id).values(values))
+    update(conn, "runs", run_id, values)
     return get(conn, run_id)
 
 
@@ -144,8 +151,7 @@ def _last_to_act(conn: Connection, among: Sequence[Run], job: Job) -> Run | None
 
 
 def _acted_in_its_place(conn: Connection, run: Run, job: Job) -> Run | None:
-    its = runs.c.job == run.job, runs.c.slot == run.slot, OF_A_SLOT, REAL
-    found = rows(Run, conn.execute(select(*SUMMARY).where(*its)))
+    found = summaries(conn, f"{_SAME_SLOT} AND {OF_A_SLOT}", job=run.job, slot=run.slot)
     others = [other for other in found if other.id != run.id]
     return _last_to_act(conn, others, job) if len(others) < len(found) else None
 
@@ -154,16 +160,20 @@ def _replaced_by(conn: Connection, run: Run) -> Run | None:
     """Another run that has done this one's slot, or is doing it."""
     if run.trial or run.trigger == Trigger.WEBHOOK:
         return None
-    alike = (runs.c.trigger == Trigger.AFTER) | WITH_SLOT
-    kind = {Trigger.AFTER: alike, Trigger.MANUAL: alike | OF_A_SLOT}.get(Trigger(run.trigger))
-    query = select(*SUMMARY).where(runs.c.job == run.job, runs.c.slot == run.slot, OK_OR_OPEN)
-    query = query.where(runs.c.id != run.id)
-    if kind is not None:  # It may have been started on purpose for a slot that was already ok.
-        since = (runs.c.id > run.id) | (runs.c.finished_at > (run.started_at or run.finished_at))
-        kind &= OPEN | since
-        if run.trigger == Trigger.AFTER:  # Each run of one cause has its own items.
-            kind &= ~followers.caused_by(followers.cause_of(run))
-    return first_row(Run, conn.execute(query.where(OF_A_SLOT if kind is None else kind)))
+    kind = OF_A_SLOT
+    if run.trigger in (Trigger.AFTER, Trigger.MANUAL):
+        # Each run of one cause has its own items.
+        after = run.trigger == Trigger.AFTER
+        own = followers.caused_by(followers.cause_of(run)) if after else "FALSE"
+        # It may have been started on purpose for a slot that was already ok.
+        kind = f"""
+            (trigger = 'after' OR {WITH_SLOT if after else OF_A_SLOT}) AND NOT {own}
+            AND ({OPEN} OR id > :id OR finished_at > :began)
+        """
+    others = f"{_SAME_SLOT} AND {OK_OR_OPEN} AND id != :id AND {kind}"
+    began = run.started_at or run.finished_at
+    found = summaries(conn, others, job=run.job, slot=run.slot, id=run.id, began=began)
+    return next(iter(found), None)
 
 
 def _reusable(step: Step) -> bool:
@@ -200,17 +210,20 @@ def replay(conn: Connection, source: Run, job: Job, owner: str, now: float) -> R
 
 def slots_done(conn: Connection, job: str, first: float, last: float) -> dict[float, int]:
     """Those in this range that have an ok run, each with the id of its latest."""
-    its = runs.c.job == job, runs.c.slot.between(first, last), REAL, runs.c.status.in_(WITH_OUTPUT)
-    query = select(runs.c.slot, runs.c.id).where(*its).order_by(runs.c.id)
-    return {run.slot: run.id for run in conn.execute(query)}
+    query = f"""
+        SELECT slot, id FROM runs
+        WHERE job = :job AND slot BETWEEN :first AND :last AND {REAL} AND {HAS_OUTPUT} ORDER BY id
+    """
+    return dict(conn.tuples(query, job=job, first=first, last=last))
 
 
 def leases(conn: Connection, job: str) -> set[tuple[int, float | None]]:
     """The claimed runs that a backfill or a retry may meet, each with its owner's lease."""
-    its = (runs.c.job == job) | (runs.c.manual & (runs.c.trigger == Trigger.AFTER))
-    query = select(runs.c.id, owners.c.lease_until).outerjoin(owners, owners.c.id == runs.c.owner)
-    found = conn.execute(query.where(OPEN, runs.c.owner.is_not(None), its))
-    return {(run.id, run.lease_until) for run in found}
+    query = f"""
+        SELECT runs.id, lease_until FROM runs LEFT JOIN owners ON owners.id = runs.owner
+        WHERE {OPEN} AND owner IS NOT NULL AND (job = :job OR manual AND trigger = 'after')
+    """
+    return set(conn.tuples(query, job=job))
 
 
 def _leave_if_interrupted(conn: Connection, run: Run, job: Job) -> None:
@@ -239,14 +252,15 @@ def follower_is_owed(conn: Connection, run: Run, job: Job, now: float) -> bool:
 def backfill(conn: Connection, job: Job, owner: str, now: float, slot: float) -> Run | None:
     """It goes on from what a failed run of the slot had read. None if the slot is done by now."""
     # Two at once would run slots out of order, and try each other's failures again.
-    alive = select(owners.c.id).where(owners.c.lease_until > now)
-    busy = OPEN, runs.c.trigger == Trigger.BACKFILL, runs.c.owner.in_(alive)
-    if other := conn.scalar(select(runs.c.id).where(runs.c.job == job.name, *busy)):
+    busy = f"""
+        SELECT id FROM runs WHERE job = :job AND {OPEN} AND trigger = 'backfill'
+            AND owner IN (SELECT id FROM owners WHERE lease_until > :now)
+    """
+    if other := conn.value(busy, job=job.name, now=now):
         raise UsageError(f"another backfill of {job.name} is under way, at run {other}")
     if slots_done(conn, job.name, slot, slot):
         return None
-    query = select(*SUMMARY).where(runs.c.job == job.name, runs.c.slot == slot, REAL)
-    earlier = rows(Run, conn.execute(query.order_by(runs.c.id.desc())))
+    earlier = summaries(conn, f"{_SAME_SLOT} ORDER BY id DESC", job=job.name, slot=slot)
     if busy_run := next((run for run in earlier if run.finished_at is None), None):
         where = "in another process" if busy_run.owner else "for the daemon"
         raise LeftAlone(busy_run, f"is still {busy_run.status} {where}")
@@ -267,10 +281,12 @@ def backfill(conn: Connection, job: Job, owner: str, now: float, slot: float) ->
 
 def take(conn: Connection, run_id: int, job: Job, owner: str, now: float) -> Run | None:
     """Take a queued or waiting run that no daemon is there to start, unless its job is paused."""
-    insert_new(conn, jobs, [{"name": job.name}])
+    insert_new(conn, "jobs", [{"name": job.name}])
     paused = job.name in pauses.read(conn, now)
     if paused and not get(conn, run_id).waits_for:  # A person has just let that one go on.
         return None
-    values = _claimed(owner, job, now) | {"started_at": func.coalesce(runs.c.started_at, now)}
-    taken = update(runs).where(runs.c.id == run_id, UNOWNED).values(values)
-    return get(conn, run_id) if conn.execute(taken).rowcount else None
+    if not (free := summaries(conn, f"id = :id AND {UNOWNED}", id=run_id)):
+        return None
+    started = {"started_at": free[0].started_at or now}
+    update(conn, "runs", run_id, _claimed(owner, job, now) | started)
+    return get(conn, run_id)

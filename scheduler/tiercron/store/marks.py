@@ -3,24 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from hashlib import blake2b
-
-from sqlalchemy import Connection, delete, exists, func, select, update
+from itertools import chain
 
 from tiercron.config.job import Job
 from tiercron.config.safeguards import Reader
-from tiercron.core.outcomes import Status
+from tiercron.store.connection import Connection
 from tiercron.store.runs import SOME_ITEMS
-from tiercron.store.sql import chunks, insert_new, upsert
+from tiercron.store.sql import escaped, insert_new, upsert
 from tiercron.store.steps import NewStep
-from tiercron.store.tables import (
-    incidents,
-    jobs,
-    outbox,
-    runs,
-    sensitive_files,
-    sensitive_lines,
-    steps,
-)
 
 SAYS_SO = "the job says `sensitive: true`"
 READS = "the job reads the output of job"
@@ -35,7 +25,7 @@ def mark_jobs(conn: Connection, names: Collection[str], readers: Collection[Read
 
     So does all that was made by the jobs that read it, and by the jobs that read those.
     """
-    marked = set(conn.scalars(select(jobs.c.name).where(jobs.c.sensitive)))
+    marked = set(conn.column("SELECT name FROM jobs WHERE sensitive"))
     new = [name for name in names if name not in marked]
     reasons, todo = dict.fromkeys(new, SAYS_SO), list(new)
     while todo:
@@ -46,7 +36,7 @@ def mark_jobs(conn: Connection, names: Collection[str], readers: Collection[Read
                 reasons[reader.job] = f"{READS} {name}, which is sensitive"
                 todo.append(reader.job)
     changed = {*new, *marked.difference(names)}
-    upsert(conn, jobs, [{"name": name, "sensitive": name in names} for name in changed])
+    upsert(conn, "jobs", [{"name": n, "sensitive": n in names} for n in changed], key="name")
 
 
 def from_a_job_file(mark: str | None) -> bool:
@@ -61,24 +51,23 @@ def as_given(job: Job, step: NewStep) -> NewStep:
 
 def _mark_runs(conn: Connection, name: str, reason: str) -> list[str]:
     """Returns the files that the job has written."""
-    not_whole = func.coalesce(runs.c.sensitive_reason, SOME_ITEMS) == SOME_ITEMS
-    unmarked = update(runs).where(runs.c.job == name, not_whole)
-    moved = runs.c.reason + "\n" + func.coalesce(runs.c.output, "")
-    conn.execute(
-        unmarked.where(runs.c.status == Status.FAILED).values(reason=_HIDDEN, output=moved)
-    )
-    conn.execute(unmarked.values(sensitive_reason=reason))
-    # A replay takes its mark from the stored steps.
-    its = steps.c.run_id.in_(select(runs.c.id).where(runs.c.job == name, runs.c.has_steps))
-    conn.execute(
-        update(steps).where(its, steps.c.sensitive_reason.is_(None)).values(sensitive_reason=reason)
-    )
-    conn.execute(update(outbox).where(outbox.c.job == name).values(sensitive=True))
-    failure = incidents.c.subject == f"failed:{name}"
-    conn.execute(update(incidents).where(failure).values(body=_HIDDEN))
-    written = select(outbox.c.path, runs.c.output).join(runs, runs.c.id == outbox.c.run_id)
-    written = written.where(runs.c.job == name, outbox.c.path.is_not(None)).order_by(outbox.c.id)
-    files = {path: distinctive_lines(text or "") for path, text in conn.execute(written)}
+    unmarked = f"job = :job AND coalesce(sensitive_reason, '{SOME_ITEMS}') = '{SOME_ITEMS}'"
+    for change in (
+        f"""UPDATE runs SET reason = :hidden, output = reason || :newline || coalesce(output, '')
+            WHERE {unmarked} AND status = 'failed'""",
+        f"UPDATE runs SET sensitive_reason = :why WHERE {unmarked}",
+        # A replay takes its mark from the stored steps.
+        """UPDATE steps SET sensitive_reason = :why WHERE sensitive_reason IS NULL
+            AND run_id IN (SELECT id FROM runs WHERE job = :job AND has_steps)""",
+        "UPDATE outbox SET sensitive = TRUE WHERE job = :job",
+        "UPDATE incidents SET body = :hidden WHERE subject = 'failed:' || :job",
+    ):
+        conn.execute(change, job=name, why=reason, hidden=_HIDDEN, newline="\n")
+    written = """
+        SELECT path, output FROM outbox JOIN runs ON runs.id = outbox.run_id
+        WHERE runs.job = :job AND path IS NOT NULL ORDER BY outbox.id
+    """
+    files = {path: distinctive_lines(text or "") for path, text in conn.execute(written, job=name)}
     add_files(conn, [(path, name, lines) for path, lines in files.items()])
     return list(files)
 
@@ -106,75 +95,77 @@ def add_files(
     A path that is `appended` to keeps its earlier lines.
     """
     latest = {path: (job, lines) for path, job, lines in files}
-    upsert(conn, sensitive_files, [{"path": p, "job": job} for p, (job, _) in latest.items()])
-    for some in chunks([path for path in latest if path not in appended]):
-        conn.execute(delete(sensitive_lines).where(sensitive_lines.c.path.in_(some)))
+    writers = [{"path": path, "job": job} for path, (job, _) in latest.items()]
+    upsert(conn, "sensitive_files", writers, key="path")
+    replaced = [path for path in latest if path not in appended]
+    conn.execute("DELETE FROM sensitive_lines WHERE path IN :paths", paths=replaced)
     hashes = [
         {"path": path, "hash": _hash(line)} for path, (_, lines) in latest.items() for line in lines
     ]
-    insert_new(conn, sensitive_lines, hashes)
+    insert_new(conn, "sensitive_lines", hashes)
 
 
 def clear_files(conn: Connection, paths: Sequence[str]) -> None:
     """These have been replaced by text that is not sensitive, with nothing else on its way."""
-    for table in sensitive_files, sensitive_lines:
-        coming = exists().where(
-            outbox.c.sent_at.is_(None), outbox.c.path == table.c.path, outbox.c.sensitive
-        )
-        for some in chunks(paths):
-            conn.execute(delete(table).where(table.c.path.in_(some), ~coming))
+    for table in ("sensitive_files", "sensitive_lines") if paths else ():
+        query = f"""
+            DELETE FROM {table} WHERE path IN :paths AND NOT EXISTS (
+                SELECT 1 FROM outbox
+                WHERE sent_at IS NULL AND outbox.path = {table}.path AND sensitive
+            )
+        """
+        conn.execute(query, paths=paths)
 
 
 def any_files(conn: Connection) -> bool:
-    return bool(conn.scalar(select(exists().select_from(sensitive_files))))
+    return conn.has("sensitive_files")
 
 
 def all_files(conn: Connection) -> dict[str, str]:
     """Each sensitive file, with its job."""
-    return dict(conn.execute(select(sensitive_files.c.path, sensitive_files.c.job)).all())
+    return dict(conn.tuples("SELECT path, job FROM sensitive_files"))
 
 
 def was_delivered(conn: Connection, path: str) -> bool:
-    written = exists().where(outbox.c.path == path, outbox.c.error.is_(None))
-    return bool(conn.scalar(select(written)))
+    return conn.has("outbox WHERE path = :path AND error IS NULL", path=path)
 
 
 def writer_of(conn: Connection, paths: Sequence[str]) -> str | None:
     """The job whose sensitive file is among these paths."""
-    query = select(sensitive_files.c.job).limit(1)
-    found = (conn.scalar(query.where(sensitive_files.c.path.in_(some))) for some in chunks(paths))
-    return next(filter(None, found), None)
+    return conn.value("SELECT job FROM sensitive_files WHERE path IN :paths LIMIT 1", paths=paths)
 
 
 def newest_under(conn: Connection, prefixes: Iterable[str]) -> dict[str, str]:
     """Some of the sensitive files whose paths start like this, each with its job."""
-    path, found = sensitive_files.c.path, dict[str, str]()
-    for prefix in prefixes:
-        query = select(path, sensitive_files.c.job).where(path.startswith(prefix, autoescape=True))
-        found.update(conn.execute(query.order_by(path.desc()).limit(500)).all())
-    return found
+    query = """
+        SELECT path, job FROM sensitive_files WHERE path LIKE :under ESCAPE '/'
+        ORDER BY path DESC LIMIT 500
+    """
+    found = (conn.tuples(query, under=f"{escaped(prefix)}%") for prefix in prefixes)
+    return dict(chain.from_iterable(found))
 
 
 def copied_lines(conn: Connection, text: str) -> dict[str, str]:
     """The distinctive lines of sensitive files that this text has, each with the file's job."""
     lines = {_hash(line): line for line in (*_long_lines(text), text.strip())}
-    query = select(sensitive_lines.c.hash, sensitive_files.c.job).distinct()
-    query = query.join(sensitive_files, sensitive_files.c.path == sensitive_lines.c.path)
-    return {
-        lines[found]: job
-        for some in chunks(list(lines))
-        for found, job in conn.execute(query.where(sensitive_lines.c.hash.in_(some)))
-    }
+    query = """
+        SELECT DISTINCT hash, job FROM sensitive_lines JOIN sensitive_files USING (path)
+        WHERE hash IN :hashes
+    """
+    return {lines[found]: job for found, job in conn.execute(query, hashes=lines.keys())}
 
 
 def writer_of_lines(conn: Connection, lines: Mapping[str, str]) -> str | None:
     """The job of one of these lines, unless ordinary runs have lately delivered them all too."""
-    recent = select(outbox.c.run_id).where(outbox.c.run_id.is_not(None), ~outbox.c.sensitive)
-    recent = recent.order_by(outbox.c.id.desc()).limit(_RECENT_DELIVERIES)
+    public = f"""
+        runs WHERE output LIKE :has_it ESCAPE '/' AND id IN (
+            SELECT run_id FROM outbox WHERE run_id IS NOT NULL AND NOT sensitive
+            ORDER BY id DESC LIMIT {_RECENT_DELIVERIES}
+        )
+    """
     for number, (line, job) in enumerate(lines.items()):
-        has_it = runs.c.output.contains(line[:8000], autoescape=True)  # SQLite limits a pattern.
-        public = exists().where(runs.c.id.in_(recent), has_it)
-        if number > 2 * _MOST_LINES or not conn.scalar(select(public)):
+        has_it = f"%{escaped(line[:8000])}%"  # SQLite limits a pattern.
+        if number > 2 * _MOST_LINES or not conn.has(public, has_it=has_it):
             return job
     return None
 

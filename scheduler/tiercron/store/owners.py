@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, ScalarSelect, delete, func, select, text
-
+from tiercron.store.connection import Connection
 from tiercron.store.outbox import UNSENT
 from tiercron.store.runs import RELEASED, UNOWNED
-from tiercron.store.sql import rows, upsert
-from tiercron.store.tables import Owner, batches, key_use, outbox, owners, revisions, runs
+from tiercron.store.sql import upsert
+from tiercron.store.tables import Owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,61 +22,60 @@ class PollState:
     next_batch: float | None = None
 
 
-def _revision(name: str) -> ScalarSelect[int]:
-    return select(revisions.c.value).where(revisions.c.name == name).scalar_subquery()
-
-
-BATCH_IS_FREE = batches.c.owner.is_(None) | batches.c.owner.not_in(select(owners.c.id))
-_POLL = select(
-    _revision("pools"),
-    select(func.sum(key_use.c.requests)).scalar_subquery(),
-    _revision("incidents"),
-    _revision("claims"),
-    select(func.min(outbox.c.next_at)).where(UNSENT).scalar_subquery(),
-    select(func.min(runs.c.wake_at)).where(UNOWNED).scalar_subquery(),
-    select(func.min(runs.c.deadline)).where(UNOWNED).scalar_subquery(),
-    select(func.min(runs.c.slot)).where(RELEASED).scalar_subquery(),
-    select(func.min(batches.c.next_at))
-    .where(batches.c.next_at.is_not(None), BATCH_IS_FREE)
-    .scalar_subquery(),
-)
+BATCH_IS_FREE = "(batches.owner IS NULL OR batches.owner NOT IN (SELECT id FROM owners))"
+_POLL = f"""SELECT
+    (SELECT value FROM revisions WHERE name = 'pools'),
+    (SELECT sum(requests) FROM key_use),
+    (SELECT value FROM revisions WHERE name = 'incidents'),
+    (SELECT value FROM revisions WHERE name = 'claims'),
+    (SELECT min(next_at) FROM outbox WHERE {UNSENT}),
+    (SELECT min(wake_at) FROM runs WHERE {UNOWNED}),
+    (SELECT min(deadline) FROM runs WHERE {UNOWNED}),
+    (SELECT min(slot) FROM runs WHERE {RELEASED}),
+    (SELECT min(next_at) FROM batches WHERE next_at IS NOT NULL AND {BATCH_IS_FREE})
+"""
 
 
 def poll(conn: Connection) -> PollState:
-    return PollState(*conn.execute(_POLL).one())
+    return PollState(*conn.one(_POLL))
 
 
 def server_time(conn: Connection) -> float:
     """PostgreSQL's clock."""
-    return float(conn.scalar(text("SELECT extract(epoch FROM clock_timestamp())")))
+    return float(*conn.one("SELECT extract(epoch FROM clock_timestamp())"))
 
 
 def renew(conn: Connection, owner: Owner) -> None:
-    upsert(conn, owners, [{column.name: getattr(owner, column.name) for column in owners.c}])
+    upsert(conn, "owners", [vars(owner)], key="id")
 
 
 def has(conn: Connection, owner: str) -> bool:
-    return conn.scalar(select(owners.c.id).where(owners.c.id == owner)) is not None
+    return conn.has("owners WHERE id = :id", id=owner)
 
 
 def daemons(conn: Connection) -> list[Owner]:
-    query = select(owners).where(owners.c.daemon).order_by(owners.c.started_at)
-    return rows(Owner, conn.execute(query))
+    return conn.rows(Owner, "SELECT * FROM owners WHERE daemon ORDER BY started_at")
+
+
+def leased(conn: Connection, now: float) -> list[Owner]:
+    """Those whose lease has not ended. It suits every format."""
+    query = "SELECT id, pid, host, lease_until FROM owners WHERE lease_until > :now"
+    return conn.rows(Owner, query, now=now)
 
 
 def survivors(conn: Connection, me: str, now: float, *, daemons: bool) -> list[str]:
     """Delete the owners whose lease has ended, daemons only if asked. Return the rest."""
-    dead = delete(owners).where(owners.c.lease_until <= now, owners.c.id != me)
-    conn.execute(dead if daemons else dead.where(~owners.c.daemon))
-    return list(conn.scalars(select(owners.c.id)))
+    dead = "DELETE FROM owners WHERE lease_until <= :now AND id != :me"
+    conn.execute(dead if daemons else f"{dead} AND NOT daemon", me=me, now=now)
+    return conn.column("SELECT id FROM owners")
 
 
 def leave(conn: Connection, owner: str) -> list[str]:
     """Delete this owner, and return the rest."""
-    conn.execute(delete(owners).where(owners.c.id == owner))
-    return list(conn.scalars(select(owners.c.id)))
+    conn.execute("DELETE FROM owners WHERE id = :id", id=owner)
+    return conn.column("SELECT id FROM owners")
 
 
 def evict_daemons(conn: Connection, me: str) -> None:
     """For the holder of a SQLite home's lock, which proves that any other daemon is dead."""
-    conn.execute(delete(owners).where(owners.c.daemon, owners.c.id != me))
+    conn.execute("DELETE FROM owners WHERE daemon AND id != :me", me=me)

@@ -11,12 +11,10 @@ from datetime import tzinfo
 from math import inf
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, delete, insert, or_, select, update
-
 from tiercron.config.job import Job
 from tiercron.core.clock import wall
-from tiercron.store.sql import bump, upsert
-from tiercron.store.tables import home_pause, jobs
+from tiercron.store.connection import Connection
+from tiercron.store.sql import bump, insert, upsert
 
 INSTANT = 0.001
 """Less than the time between any two slots."""
@@ -76,28 +74,26 @@ class Pauses:
         return after and job.next_slot(after, home_zone)
 
 
-_HOME = select(home_pause.c.paused, home_pause.c.paused_until)
-_OWN = select(jobs.c.name, jobs.c.paused, jobs.c.paused_until).where(
-    or_(jobs.c.paused.is_not(None), jobs.c.paused_until.is_not(None))
-)
-
-
 def read(conn: Connection, now: float) -> Pauses:
-    home, found = conn.execute(_HOME).first(), conn.execute(_OWN).all()
+    home = conn.tuples("SELECT paused, paused_until FROM home_pause")
+    found = conn.tuples("""
+        SELECT name, paused, paused_until FROM jobs
+        WHERE paused IS NOT NULL OR paused_until IS NOT NULL
+    """)
     own = {name: Pause.of(paused, until) for name, paused, until in found}
     exempt = frozenset(name for name, paused, _ in found if paused is False)
-    return Pauses(now, Pause.of(*home) if home else _NO_PAUSE, own, exempt)
+    return Pauses(now, Pause.of(*home[0]) if home else _NO_PAUSE, own, exempt)
 
 
 def pause(conn: Connection, job: str | None, until: float | None) -> None:
     """Pause one job, or with None the whole home."""
     values = {"paused": True, "paused_until": until}
     if job is None:
-        conn.execute(delete(home_pause))
-        conn.execute(insert(home_pause), values)
-        conn.execute(update(jobs).where(~jobs.c.paused).values(paused=None))
+        conn.execute("DELETE FROM home_pause")
+        insert(conn, "home_pause", [values])
+        conn.execute("UPDATE jobs SET paused = NULL WHERE NOT paused")
     else:
-        upsert(conn, jobs, [{"name": job} | values])
+        upsert(conn, "jobs", [{"name": job} | values], key="name")
     bump(conn, "pauses")
 
 
@@ -106,16 +102,17 @@ def resume(conn: Connection, job: str | None, now: float) -> None:
     before = read(conn, now)
     if job is None:
         if before.holds(before.home):
-            conn.execute(update(home_pause).values(paused=False, paused_until=now))
+            conn.execute("UPDATE home_pause SET paused = FALSE, paused_until = :now", now=now)
         held = [name for name, own in before.own.items() if before.holds(own)]
-        upsert(conn, jobs, [{"name": name, "paused": None, "paused_until": now} for name in held])
+        ended = [{"name": name, "paused": None, "paused_until": now} for name in held]
+        upsert(conn, "jobs", ended, key="name")
     elif job in before:
-        upsert(conn, jobs, [{"name": job, "paused": False, "paused_until": now}])
+        upsert(conn, "jobs", [{"name": job, "paused": False, "paused_until": now}], key="name")
     bump(conn, "pauses")
 
 
 def rewind(conn: Connection, now: float) -> None:
     """The clock has been put back: a pause that a person has ended stays ended."""
-    for table in jobs, home_pause:
-        ended = table.c.paused.is_not(True), table.c.paused_until > now
-        conn.execute(update(table).where(*ended).values(paused_until=now))
+    ended = "paused IS NOT TRUE AND paused_until > :now"
+    for table in "jobs", "home_pause":
+        conn.execute(f"UPDATE {table} SET paused_until = :now WHERE {ended}", now=now)

@@ -3,24 +3,10 @@
 from collections.abc import Mapping
 from math import inf
 
-from sqlalchemy import Connection, case, delete, exists, select
-
 from tiercron.store import confirmations, health_reads, items, steps
 from tiercron.store.batches import OPEN, forget_lines
+from tiercron.store.connection import Connection
 from tiercron.store.outbox import UNSENT
-from tiercron.store.tables import (
-    attempts,
-    batch_lines,
-    batches,
-    cooldowns,
-    incidents,
-    job_versions,
-    jobs,
-    key_use,
-    outbox,
-    runs,
-    spend,
-)
 
 _AT_ONCE = 2000
 
@@ -36,31 +22,41 @@ def prune(conn: Connection, before: float, first_day: str, needed: Mapping[str, 
     items.prune(conn, before)
     confirmations.forget_ended(conn)
     forget_lines(conn)
-    conn.execute(delete(jobs).where(jobs.c.removed_at < before))
-    kept = select(jobs.c.last_ok).where(jobs.c.last_ok.is_not(None))
-    undelivered = exists().where(outbox.c.run_id == runs.c.id, UNSENT)
-    old = select(runs.c.id).where(runs.c.slot < before, runs.c.finished_at < before)
-    old = old.where(~exists().where(batches.c.run_id == runs.c.id, OPEN))
-    unfixed = {run.id for run in health_reads.not_made_good(conn, inf)}
-    if needed:
-        old = old.where(runs.c.slot < case(dict(needed), value=runs.c.job, else_=before))
-    old = old.where(runs.c.id.not_in(kept), ~undelivered).limit(_AT_ONCE + len(unfixed))
-    ids = [run_id for run_id in conn.scalars(old) if run_id not in unfixed][:_AT_ONCE]
-    for table in attempts, batches, batch_lines:
-        conn.execute(delete(table).where(table.c.run_id.in_(ids)))
-    conn.execute(delete(outbox).where(outbox.c.run_id.in_(ids)))
+    conn.execute("DELETE FROM jobs WHERE removed_at < :before", before=before)
+    ids = _old_runs(conn, before, needed)
+    for table in "attempts", "batches", "batch_lines", "outbox":
+        conn.execute(f"DELETE FROM {table} WHERE run_id IN :ids", ids=ids)
     steps.forget(conn, ids)
-    conn.execute(delete(runs).where(runs.c.id.in_(ids)))
-    loose = select(attempts.c.id).where(attempts.c.run_id.is_(None), attempts.c.at < before)
-    calls = conn.execute(delete(attempts).where(attempts.c.id.in_(loose.limit(_AT_ONCE)))).rowcount
+    conn.execute("DELETE FROM runs WHERE id IN :ids", ids=ids)
+    loose = f"SELECT id FROM attempts WHERE run_id IS NULL AND at < :before LIMIT {_AT_ONCE}"
+    calls = conn.changed(f"DELETE FROM attempts WHERE id IN ({loose})", before=before)
     if _AT_ONCE in (len(ids), calls):
         return True
-    conn.execute(delete(outbox).where(outbox.c.run_id.is_(None), outbox.c.sent_at < before))
-    in_use = select(runs.c.job_version).where(runs.c.job_version.is_not(None))
     if ids:
-        conn.execute(delete(job_versions).where(job_versions.c.hash.not_in(in_use)))
-    conn.execute(delete(incidents).where(incidents.c.closed_at < before))
-    conn.execute(delete(cooldowns).where(cooldowns.c.until < before))
-    conn.execute(delete(key_use).where(key_use.c.last_used < before))
-    conn.execute(delete(spend).where(spend.c.day < first_day))
+        in_use = "SELECT job_version FROM runs WHERE job_version IS NOT NULL"
+        conn.execute(f"DELETE FROM job_versions WHERE hash NOT IN ({in_use})")
+    for old in (
+        "outbox WHERE run_id IS NULL AND sent_at < :before",
+        "incidents WHERE closed_at < :before",
+        "cooldowns WHERE until < :before",
+        "key_use WHERE last_used < :before",
+        "spend WHERE day < :first_day",
+    ):
+        conn.execute(f"DELETE FROM {old}", before=before, first_day=first_day)
     return False
+
+
+def _old_runs(conn: Connection, before: float, needed: Mapping[str, float]) -> list[int]:
+    old = f"""
+        SELECT id FROM runs
+        WHERE slot < :before AND finished_at < :before AND NOT id IN :unfixed
+            AND id NOT IN (SELECT last_ok FROM jobs WHERE last_ok IS NOT NULL)
+            AND NOT EXISTS (SELECT 1 FROM batches WHERE batches.run_id = runs.id AND {OPEN})
+            AND NOT EXISTS (SELECT 1 FROM outbox WHERE outbox.run_id = runs.id AND {UNSENT})
+    """
+    values = {"before": before, "unfixed": [r.id for r in health_reads.not_made_good(conn, inf)]}
+    ids = conn.column(f"{old} AND NOT job IN :read LIMIT {_AT_ONCE}", read=needed.keys(), **values)
+    for job, oldest in needed.items():
+        its = f"{old} AND job = :job AND slot < :oldest LIMIT :most"
+        ids += conn.column(its, job=job, oldest=oldest, most=_AT_ONCE - len(ids), **values)
+    return ids

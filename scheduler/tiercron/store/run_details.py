@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-from sqlalchemy import BigInteger, ColumnElement, Connection, case, func, select
+from typing import NamedTuple
 
 from tiercron.core.messages import Usage
 from tiercron.core.outcomes import ITEM_STEPS, NOT_DONE, UNMET, StepKind
@@ -14,26 +12,17 @@ from tiercron.store import batches, confirmations
 from tiercron.store import outbox as messages
 from tiercron.store import steps as stored_steps
 from tiercron.store.batches import BatchView
-from tiercron.store.sql import first_row, rows
-from tiercron.store.tables import (
-    Attempt,
-    Confirmation,
-    OutboxMessage,
-    Run,
-    Step,
-    attempts,
-    outbox,
-    steps,
-)
+from tiercron.store.connection import Connection
+from tiercron.store.reports import TOKENS
+from tiercron.store.sql import whole_sums
+from tiercron.store.tables import Attempt, Confirmation, OutboxMessage, Run, Step
 from tiercron.store.wording import FAILED_EXPECT, outcome_words, with_mode
 
 MOST_LISTED = 1000
 """Of the items' steps, of their attempts, and of deliveries."""
 _MOST_SINGLE = 20
 
-_ITEM_ATTEMPT = attempts.c.step.startswith(ITEM_STEPS)
-_DELIVERY = ~outbox.c.question
-_TOKENS = attempts.c["input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"]
+_DELIVERIES = "run_id = :run AND NOT question"
 
 
 class NotDone(NamedTuple):
@@ -95,47 +84,50 @@ class RunDetails:
 def read(conn: Connection, run: Run, most: int = MOST_LISTED) -> RunDetails:
     """`most` is how many of the items' steps and attempts are listed."""
     own = stored_steps.of_run(conn, run.id, with_items=False)
-    of_items = steps.c.run_id == run.id, stored_steps.OF_AN_ITEM
-    first = stored_steps.SUMMARY.where(*of_items).order_by(steps.c.number, steps.c.key).limit(most)
-    counts = select(steps.c.status, func.count()).where(*of_items).group_by(steps.c.status)
+    first = f"{stored_steps.OF_AN_ITEM} ORDER BY number, key LIMIT :most"
+    counts = f"""
+        SELECT status, count(*) FROM steps WHERE run_id = :run AND {stored_steps.OF_AN_ITEM}
+        GROUP BY status
+    """
     not_done = []
     # After a retry that did them all, the list is out of date.
     if (run.items_failed or run.items_blocked) and any(step.key == NOT_DONE for step in own):
         with suppress(ValueError):
             entries = stored_steps.whole(conn, run.id, NOT_DONE)[1][NOT_DONE]
             not_done = [NotDone(*entry) for entry in entries]
-    query = select(*messages.SUMMARY).where(outbox.c.run_id == run.id).order_by(outbox.c.id)
-    sent = rows(OutboxMessage, conn.execute(query.where(_DELIVERY).limit(MOST_LISTED)))
+    in_order = f"ORDER BY id LIMIT {MOST_LISTED}"
+    sent = messages.summaries(conn, f"{_DELIVERIES} {in_order}", run=run.id)
     return RunDetails(
         run,
         requests_of(conn, run.id, most),
         [step for step in own if step.key != NOT_DONE],
-        rows(Step, conn.execute(first)),
-        Counter(dict(conn.execute(counts).all())),
+        stored_steps.summaries(conn, run.id, first, most=most),
+        Counter(dict(conn.tuples(counts, run=run.id))),
         not_done,
         sent,
         [(each, 1) for each in sent] if len(sent) <= _MOST_SINGLE else _kinds(conn, run.id),
-        conn.execute(select(func.count()).where(outbox.c.run_id == run.id, _DELIVERY)).scalar_one(),
+        conn.value(f"SELECT count(*) FROM outbox WHERE {_DELIVERIES}", run=run.id) or 0,
         [] if run.finished_at else confirmations.waiting(conn, run.id),
-        rows(OutboxMessage, conn.execute(query.where(~_DELIVERY).limit(MOST_LISTED))),
+        messages.summaries(conn, f"run_id = :run AND question {in_order}", run=run.id),
         list(map(BatchView.of, batches.of_run(conn, run.id))),
     )
 
 
 def requests_of(conn: Connection, run_id: int, most: int = MOST_LISTED) -> Requests:
-    its = attempts.c.run_id == run_id
-    newest = select(attempts).where(its).order_by(attempts.c.at.desc(), attempts.c.id.desc())
-    listed = rows(Attempt, conn.execute(newest.where(~_ITEM_ATTEMPT)))
-    listed += rows(Attempt, conn.execute(newest.where(_ITEM_ATTEMPT).limit(most)))
+    its, for_an_item = "SELECT * FROM attempts WHERE run_id = :run", f"step LIKE '{ITEM_STEPS}%'"
+    listed = conn.rows(Attempt, f"{its} AND NOT {for_an_item}", run=run_id)
+    newest = f"{its} AND {for_an_item} ORDER BY at DESC, id DESC LIMIT :most"
+    listed += conn.rows(Attempt, newest, run=run_id, most=most)
     listed.sort(key=lambda attempt: (attempt.at, attempt.id))
-    unmet = attempts.c.detail.startswith(UNMET).label("unmet")
-    alike: list[ColumnElement[Any]] = [*attempts.c["provider", "model", "mode", "outcome"], unmet]
-    sums = (func.sum(column).cast(BigInteger) for column in _TOKENS)
-    query = select(*alike, func.count(), *sums, func.sum(attempts.c.cost_usd)).where(its)
     # Requests of an unknown price are summed apart, so that they make the whole cost unknown.
-    query = query.group_by(*alike, attempts.c.cost_usd.is_(None))
+    query = f"""
+        SELECT provider, model, mode, outcome, detail LIKE '{UNMET}%' AS unmet,
+            count(*), {whole_sums(*TOKENS)}, sum(cost_usd)
+        FROM attempts WHERE run_id = :run
+        GROUP BY provider, model, mode, outcome, unmet, cost_usd IS NULL
+    """
     usage, for_items = Usage(), Counter[tuple[str, str]]()
-    for provider, model, mode, outcome, was_unmet, count, *used in conn.execute(query):
+    for provider, model, mode, outcome, was_unmet, count, *used in conn.execute(query, run=run_id):
         usage += Usage(*used)
         words = FAILED_EXPECT if was_unmet else outcome
         for_items[with_mode(provider, model, mode), words] += count
@@ -145,17 +137,13 @@ def requests_of(conn: Connection, run_id: int, most: int = MOST_LISTED) -> Reque
 
 
 def _kinds(conn: Connection, run_id: int) -> list[tuple[OutboxMessage, int]]:
-    alike = outbox.c.target, outbox.c.sent_at.is_(None), outbox.c.error.is_(None)
     # A file's error names the file, so there may be as many of those as there are files.
-    cause = case((outbox.c.path.is_(None), outbox.c.error))
-    count = func.count(outbox.c.path.distinct()) + func.count() - func.count(outbox.c.path)
-    query = select(func.min(outbox.c.id), count).where(outbox.c.run_id == run_id, _DELIVERY)
-    return messages.with_counts(conn, dict(conn.execute(query.group_by(*alike, cause)).all()))
-
-
-def step_named(conn: Connection, run_id: int, key: str) -> Step | None:
-    query = stored_steps.SUMMARY.where(steps.c.run_id == run_id, steps.c.key == key)
-    return first_row(Step, conn.execute(query))
+    query = f"""
+        SELECT min(id), count(DISTINCT path) + count(*) - count(path)
+        FROM outbox WHERE {_DELIVERIES}
+        GROUP BY target, sent_at IS NULL, error IS NULL, CASE WHEN path IS NULL THEN error END
+    """
+    return messages.with_counts(conn, dict(conn.tuples(query, run=run_id)))
 
 
 def first_asking(details: RunDetails) -> list[Step]:

@@ -1,13 +1,20 @@
 """Find runs by job, status and time, each by an index, however many are stored."""
 
-from collections.abc import Collection, Iterator
-
-from sqlalchemy import ColumnElement, Connection, select
+from collections.abc import Collection
 
 from tiercron.core.outcomes import UNFINISHED, Status
-from tiercron.store.runs import NOTABLE, OPEN, SUMMARY
-from tiercron.store.sql import chunks, rows
-from tiercron.store.tables import Run, jobs, runs
+from tiercron.store.connection import Connection
+from tiercron.store.runs import NEWEST_FIRST, NOTABLE, OPEN, SUMMARY
+from tiercron.store.sql import literal
+from tiercron.store.tables import Run
+
+# Rows of several slots that begin before `since` and end after it: at most one a job.
+_REACHES_ACROSS = """
+    last_slot >= :since AND id IN (SELECT (
+        SELECT id FROM runs AS own WHERE own.job = jobs.name AND own.slot < :since AND NOT own.trial
+        ORDER BY own.slot DESC LIMIT 1
+    ) FROM jobs)
+"""
 
 
 def find(
@@ -20,41 +27,21 @@ def find(
     outputs: bool = False,
 ) -> list[Run]:
     """Newest first. With no `statuses`, runs of any status."""
-    places = select(runs.c.slot, runs.c.id)
-    if job is not None:
-        places = places.where(runs.c.job == job)
-    recent = places if since is None else places.where(runs.c.slot >= since)
-    recent = recent.order_by(runs.c.slot.desc(), runs.c.id.desc()).limit(limit)
-    queries = [recent.where(it) for it in _by_status(statuses)] or [recent]
+    places = f"SELECT slot, id FROM runs WHERE {'TRUE' if job is None else 'job = :job'}"
+    recent = places if since is None else f"{places} AND slot >= :since"
+    # A query for each status reads its index in order, and stops at the limit.
+    kinds = [_has_status(status) for status in set(statuses)] or ["TRUE"]
+    queries = [f"{recent} AND {kind} {NEWEST_FIRST} LIMIT :most" for kind in kinds]
     if since is not None:
-        across = places.where(_reaches_across(since))
-        queries.append(across.where(runs.c.status.in_(statuses)) if statuses else across)
-    found = sorted((tuple(row) for query in queries for row in conn.execute(query)), reverse=True)
-    whole = select(*SUMMARY, *([runs.c.output] if outputs else []))
-    whole = whole.order_by(runs.c.slot.desc(), runs.c.id.desc())
-    return [
-        run
-        for ids in chunks([run_id for _, run_id in found[:limit]])
-        for run in rows(Run, conn.execute(whole.where(runs.c.id.in_(ids))))
-    ]
+        only = f"AND status IN ({literal(*statuses)})" if statuses else ""
+        queries.append(f"{places} AND {_REACHES_ACROSS} {only}")
+    found = (row for each in queries for row in conn.tuples(each, job=job, since=since, most=limit))
+    ids = [run_id for _, run_id in sorted(found, reverse=True)[:limit]]
+    whole = f"SELECT {'*' if outputs else SUMMARY} FROM runs WHERE id IN :ids {NEWEST_FIRST}"
+    return conn.rows(Run, whole, ids=ids)
 
 
-def _by_status(statuses: Collection[Status]) -> Iterator[ColumnElement[bool]]:
-    """A query for each status reads its index in order, and stops at the limit."""
-    for status in set(statuses):
-        if status in UNFINISHED:
-            yield runs.c.id.in_(select(runs.c.id).where(OPEN, runs.c.status == status))
-        elif status == Status.OK:
-            yield runs.c.status == status
-        else:
-            yield (runs.c.status == status) & NOTABLE
-
-
-def _reaches_across(since: float) -> ColumnElement[bool]:
-    """Rows of several slots that begin before `since` and end after it: at most one a job."""
-    own = runs.alias()
-    last = select(own.c.id).where(own.c.job == jobs.c.name, own.c.slot < since, ~own.c.trial)
-    last = last.order_by(own.c.slot.desc()).limit(1)
-    return runs.c.id.in_(select(last.scalar_subquery()).select_from(jobs)) & (
-        runs.c.last_slot >= since
-    )
+def _has_status(status: Status) -> str:
+    if status in UNFINISHED:
+        return f"id IN (SELECT id FROM runs WHERE {OPEN} AND status = '{status}')"
+    return "status = 'ok'" if status == Status.OK else f"status = '{status}' AND {NOTABLE}"

@@ -2,44 +2,32 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
-
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    FromClause,
-    Select,
-    bindparam,
-    case,
-    exists,
-    func,
-    literal,
-    literal_column,
-    select,
-    update,
-)
+from typing import Any, NamedTuple
 
 from tiercron.config.job import Job
 from tiercron.core.errors import UsageError
-from tiercron.core.outcomes import ITEM_STEPS, WITH_OUTPUT, Status, StepStatus, Trigger
+from tiercron.core.outcomes import ITEM_STEPS, WITH_OUTPUT, Status, Trigger
 from tiercron.store import batches
-from tiercron.store.sql import bump, chunks, first_row, insert_new, rows, upsert
-from tiercron.store.tables import Run, job_versions, jobs, runs, steps
+from tiercron.store.connection import Connection
+from tiercron.store.sql import assignments, bump, insert_new, literal, upsert
+from tiercron.store.tables import Run
 
-OPEN = runs.c.finished_at.is_(None)
-UNOWNED = OPEN & runs.c.owner.is_(None)
-RELEASED = UNOWNED & runs.c.wake_at.is_(None)
-SUMMARY = [column for column in runs.c if column.name != "output"]
-REAL = ~runs.c.trial
+OPEN = "runs.finished_at IS NULL"
+UNOWNED = f"{OPEN} AND runs.owner IS NULL"
+RELEASED = f"{UNOWNED} AND runs.wake_at IS NULL"
+REAL = "NOT runs.trial"
+HAS_OUTPUT = f"runs.status IN ({literal(*WITH_OUTPUT)})"
 # SQLite uses a partial index only for a query that repeats its condition word for word.
-NOTABLE = ~OPEN & literal_column("(runs.status != 'ok' OR runs.degraded)")
+NOTABLE = "runs.finished_at IS NOT NULL AND (runs.status != 'ok' OR runs.degraded)"
 """Ended, and not plainly ok. The index `runs_notable` serves a query that also names a status."""
+SUMMARY = Run.columns_but("output")
+NEWEST_FIRST = "ORDER BY runs.slot DESC, runs.id DESC"
 
 SOME_ITEMS = "some of its items are sensitive"
 
 _MOST_INTERRUPTIONS = 10
 """With no item or turn done between. A run that takes the daemon down is not paid for all night."""
-_LET_GO = {"owner": None, "claim": None}
+_LET_GO = "owner = NULL, claim = NULL"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +52,6 @@ class RunResult:
     items_blocked: int | None = None
     items_left: int | None = None
     waits_for: str | None = None
-
-
-def has_status(status: Status, table: FromClause = runs) -> ColumnElement[bool]:
-    """Written out, and not as a parameter, so that SQLite can use the index `runs_not_ok`."""
-    return table.c.status == literal_column(f"'{status}'")
 
 
 def new_run(job: Job, slot: float, **values: Any) -> dict[str, Any]:
@@ -106,93 +89,92 @@ def triggered(
 
 
 def queue(conn: Connection, new: Sequence[dict[str, Any]]) -> None:
-    if new:
-        insert_new(conn, runs, new)  # A partial run that is retried has had its followers.
+    insert_new(conn, "runs", new)  # A partial run that is retried has had its followers.
 
 
 def find(conn: Connection, job: str, trigger: Trigger, key: str) -> Run | None:
-    its = select(*SUMMARY).where(runs.c.job == job, runs.c.trigger == trigger, runs.c.key == key)
-    return first_row(Run, conn.execute(its))
+    query = f"SELECT {SUMMARY} FROM runs WHERE job = :job AND trigger = :trigger AND key = :key"
+    return conn.row(Run, query, job=job, trigger=trigger, key=key)
 
 
 def get(conn: Connection, run_id: int) -> Run:
-    found = rows(Run, conn.execute(select(runs).where(runs.c.id == run_id)))
-    if not found:
+    if not (run := conn.row(Run, "SELECT * FROM runs WHERE id = :id", id=run_id)):
         raise UsageError(f"there is no run {run_id}; `tiercron runs` lists them")
-    return found[0]
+    return run
 
 
-_earlier = runs.alias()
-_BEHIND_ANOTHER = runs.c.serial & exists().where(
-    _earlier.c.job == runs.c.job,
-    _earlier.c.finished_at.is_(None),
-    _earlier.c.id < runs.c.id,
-    ~_earlier.c.manual,
-)
+def summaries(conn: Connection, where: str, /, **values: object) -> list[Run]:
+    """Runs without their outputs, which may be large. `where` may end in an order and a limit."""
+    return conn.rows(Run, f"SELECT {SUMMARY} FROM runs WHERE {where}", **values)
+
+
 # A triggered run is never dropped for overlap, so its time begins when its turn comes.
-_IN_LINE = (
-    runs.c.trigger.in_([literal(Trigger.AFTER.value), literal(Trigger.WEBHOOK.value)])
-    & runs.c.started_at.is_(None)
-    & runs.c.wake_at.is_not(None)
-)
-_TIME_IN_LINE = case((_IN_LINE, bindparam("now") - runs.c.wake_at), else_=0)
-_RELEASE = (
-    update(runs)
-    .where(UNOWNED, runs.c.wake_at <= bindparam("now"), ~_BEHIND_ANOTHER)
-    .values(wake_at=None, deadline=runs.c.deadline + _TIME_IN_LINE)
-    .returning(runs.c.id, runs.c.label)
-)
+_IN_LINE = "(trigger IN ('after', 'webhook') AND started_at IS NULL AND wake_at IS NOT NULL)"
 
 
 def release(conn: Connection, now: float) -> list[Run]:
     """Let go the held runs whose time has come."""
-    return rows(Run, conn.execute(_RELEASE, {"now": now}))
+    query = f"""
+        UPDATE runs
+        SET wake_at = NULL,
+            deadline = deadline + CASE WHEN {_IN_LINE} THEN :now - wake_at ELSE 0 END
+        WHERE {UNOWNED} AND wake_at <= :now AND NOT (serial AND EXISTS (
+            SELECT 1 FROM runs AS earlier
+            WHERE earlier.job = runs.job AND earlier.id < runs.id
+                AND earlier.finished_at IS NULL AND NOT earlier.manual
+        ))
+        RETURNING id, label
+    """
+    return conn.rows(Run, query, now=now)
 
 
 def next_wake(conn: Connection, now: float) -> tuple[bool, float | None]:
     """Whether a run is held behind another, and when the next is held until."""
-    held = select(func.min(runs.c.wake_at)).where(UNOWNED)
-    first: float | None = conn.scalar(held)
+    held = f"SELECT min(wake_at) FROM runs WHERE {UNOWNED}"
+    first = conn.value(held)
     if first is None or first > now:
         return False, first
-    return True, conn.scalar(held.where(runs.c.wake_at > now))
+    return True, conn.value(f"{held} AND wake_at > :now", now=now)
 
 
 def wake_waiting(conn: Connection, now: float) -> None:
-    waiting = (UNOWNED, runs.c.wake_at > now, runs.c.status == Status.WAITING)
-    conn.execute(update(runs).where(*waiting, runs.c.waits_for.is_(None)).values(wake_at=now))
+    waiting = f"{UNOWNED} AND wake_at > :now AND status = 'waiting' AND waits_for IS NULL"
+    conn.execute(f"UPDATE runs SET wake_at = :now WHERE {waiting}", now=now)
 
 
-def oldest_released(labels: Collection[str], limit: int) -> Select[int]:
-    query = select(runs.c.id).where(RELEASED, runs.c.label.in_(["", *labels]))
-    return query.order_by(runs.c.slot).limit(limit)
+class Wanted(NamedTuple):
+    """The released runs that a daemon would start."""
+
+    labels: Collection[str]
+    limit: int
+    among: Sequence[int] | None = None
 
 
-def claim(
-    conn: Connection, ids: Select[int] | Sequence[int], owner: str, token: str, now: float
-) -> list[Run]:
+def oldest_released(conn: Connection, wanted: Wanted) -> list[int]:
+    among = "" if wanted.among is None else "AND id IN :ids"
+    query = f"SELECT id FROM runs WHERE {RELEASED} AND label IN :labels {among} ORDER BY slot"
+    labels = "", *wanted.labels
+    return conn.column(f"{query} LIMIT :most", labels=labels, ids=wanted.among, most=wanted.limit)
+
+
+def claim(conn: Connection, ids: Sequence[int], owner: str, token: str, now: float) -> list[Run]:
     """Claim those of these runs that are released. Safe to repeat with the same token."""
-    started = func.coalesce(runs.c.started_at, now)
-    conn.execute(
-        update(runs)
-        .where(runs.c.id.in_(ids), RELEASED, runs.c.deadline > now)
-        .values(status=Status.RUNNING, owner=owner, claim=token, started_at=started)
-    )
-    mine = select(runs).where(OPEN, runs.c.owner == owner, runs.c.claim == token)
-    return rows(Run, conn.execute(mine.order_by(runs.c.slot, runs.c.id)))
+    # Written as RELEASED, it would make the planner walk all released runs for each claim.
+    query = """
+        UPDATE runs
+        SET status = 'running', owner = :owner, claim = :token,
+            started_at = coalesce(started_at, :now)
+        WHERE id IN :ids AND coalesce(finished_at, wake_at) IS NULL AND owner IS NULL
+            AND deadline > :now
+    """
+    conn.execute(query, ids=ids, owner=owner, token=token, now=now)
+    mine = f"SELECT * FROM runs WHERE {OPEN} AND owner = :owner AND claim = :token"
+    return conn.rows(Run, f"{mine} ORDER BY slot, id", owner=owner, token=token)
 
 
 def claims_of(conn: Connection, owner: str) -> set[tuple[int, str | None]]:
-    mine = select(runs.c.id, runs.c.claim).where(OPEN, runs.c.owner == owner)
-    return {(run.id, run.claim) for run in conn.execute(mine)}
-
-
-_newest = runs.alias()
-_NEWEST_OK = select(_newest.c.slot).where(jobs.c.name == runs.c.job, _newest.c.id == jobs.c.last_ok)
-_CLAIMS = select(
-    runs.c.id, runs.c.claim, runs.c.sensitive_reason, _NEWEST_OK.scalar_subquery().label("newest")
-).where(runs.c.id.in_(bindparam("ids", expanding=True)))
-_STOP = update(runs).where(runs.c.id == bindparam("run"))
+    mine = f"SELECT id, claim FROM runs WHERE {OPEN} AND owner = :owner"
+    return set(conn.tuples(mine, owner=owner))
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,20 +190,30 @@ def marks_all(run: Run | RunResult) -> bool:
     return run.sensitive_reason not in (None, SOME_ITEMS)
 
 
+_STOPPED = *RunResult.__slots__, "finished_at", "waiting_since", "manual"
+_STOP = f"UPDATE runs SET {assignments(_STOPPED)}, {_LET_GO} WHERE id = :run"
+
+
 def stop(conn: Connection, results: Sequence[tuple[Run, RunResult, float]]) -> list[Stopped | None]:
     """Write each result whose run is still under the same claim; None stands for the others."""
-    held: dict[tuple[int, str | None], Any] = {}
-    for ids in chunks([run.id for run, _, _ in results]):
-        held |= {(row.id, row.claim): row for row in conn.execute(_CLAIMS, {"ids": ids})}
+    query = """
+        SELECT runs.id, runs.claim, runs.sensitive_reason, (
+            SELECT newest.slot FROM jobs JOIN runs AS newest ON newest.id = jobs.last_ok
+            WHERE jobs.name = runs.job
+        )
+        FROM runs WHERE runs.id IN :ids
+    """
+    held = {row[:2]: row[2:] for row in conn.execute(query, ids=[each[0].id for each in results])}
     stopped: list[Stopped | None] = []
     changes, newest_ok = [], dict[str, Run]()
     for run, result, now in results:
-        if (row := held.get((run.id, run.claim))) is None:
+        if (run.id, run.claim) not in held:
             stopped.append(None)
             continue
-        if row.sensitive_reason != run.sensitive_reason and not marks_all(result):
+        sensitive_reason, newest = held[run.id, run.claim]
+        if sensitive_reason != run.sensitive_reason and not marks_all(result):
             # The job became sensitive while it ran.
-            result = replace(result, sensitive_reason=row.sensitive_reason)
+            result = replace(result, sensitive_reason=sensitive_reason)
         waits = result.status == Status.WAITING
         # A planned wait is no part of a wait for something that is down.
         anew = waits and (not run.waiting_since or run.waits_for != result.waits_for)
@@ -232,50 +224,56 @@ def stop(conn: Connection, results: Sequence[tuple[Run, RunResult, float]]) -> l
             "manual": run.manual and not waits,  # No command has it any more.
         }
         values = {name: getattr(result, name) for name in RunResult.__slots__}
-        changes.append({"run": run.id, **values, **times, **_LET_GO})
-        newest = newest_ok[run.job].slot if run.job in newest_ok else row.newest
+        changes.append({"run": run.id, **values, **times})
+        newest = newest_ok[run.job].slot if run.job in newest_ok else newest
         if newest is not None and newest > now:
             # A slot in the future comes from `--slot` or a wrong clock, and outdates nothing.
-            past = runs.c.job == run.job, runs.c.slot <= now, runs.c.status.in_(WITH_OUTPUT), REAL
-            newest = conn.scalar(select(func.max(runs.c.slot)).where(*past))
+            past = f"job = :job AND slot <= :now AND {HAS_OUTPUT} AND {REAL}"
+            newest = conn.value(f"SELECT max(slot) FROM runs WHERE {past}", job=run.job, now=now)
         outdated = newest is not None and run.slot < newest
         stopped.append(Stopped(result, outdated))
         if result.status in WITH_OUTPUT and not outdated and not run.trial:
             newest_ok[run.job] = run
-    if changes:
-        conn.execute(_STOP, changes)
-    upsert(conn, jobs, [{"name": job, "last_ok": run.id} for job, run in newest_ok.items()])
+    conn.execute_many(_STOP, changes)
+    last_ok = [{"name": job, "last_ok": run.id} for job, run in newest_ok.items()]
+    upsert(conn, "jobs", last_ok, key="name")
     return stopped
 
 
 def add_job_versions(conn: Connection, sources: Mapping[str, str]) -> None:
-    insert_new(conn, job_versions, [{"hash": h, "source": text} for h, text in sources.items()])
+    insert_new(conn, "job_versions", [{"hash": h, "source": text} for h, text in sources.items()])
 
 
 def job_source(conn: Connection, run: Run) -> str | None:
     """The job's file as it was for this run."""
-    query = select(job_versions.c.source).where(job_versions.c.hash == run.job_version)
-    source: str | None = conn.scalar(query)
-    return source
+    return conn.value("SELECT source FROM job_versions WHERE hash = :hash", hash=run.job_version)
 
 
 def close_runs(
     conn: Connection,
-    which: ColumnElement[bool],
+    where: str,
     status: Status,
-    reason: str | ColumnElement[str],
+    reason: str,
     now: float,
+    *,
+    detail: str = "''",
+    **values: object,
 ) -> list[Run]:
-    """End unfinished runs from outside."""
-    values = {"status": status, "reason": reason, "finished_at": now, "wake_at": None}
-    closing = update(runs).where(OPEN, which).values(values | _LET_GO)
-    closed = rows(Run, conn.execute(closing.returning(*SUMMARY)))
+    """End unfinished runs from outside. `detail` is the SQL for the rest of each one's reason."""
+    query = f"""
+        UPDATE runs
+        SET status = :status, reason = :why || {detail}, finished_at = :now,
+            wake_at = NULL, {_LET_GO}
+        WHERE {OPEN} AND {where}
+        RETURNING {SUMMARY}
+    """
+    closed = conn.rows(Run, query, status=status, why=reason, now=now, **values)
     batches.abandon(conn, [run.id for run in closed if run.started_at is not None])
     return closed
 
 
 def cancel(conn: Connection, run_id: int, now: float) -> None:
-    if not close_runs(conn, runs.c.id == run_id, Status.FAILED, "cancelled by hand", now):
+    if not close_runs(conn, "id = :id", Status.FAILED, "cancelled by hand", now, id=run_id):
         raise UsageError(f"run {run_id} has already ended: {get(conn, run_id).status}")
     bump(conn, "claims")
 
@@ -288,56 +286,55 @@ _BATCH_NOT_USED = (
 
 def expire(conn: Connection, now: float) -> list[Run]:
     """End the runs whose deadline passed while nobody was running them."""
-    late = UNOWNED & (runs.c.deadline <= now) & ~_IN_LINE
-    if not conn.scalar(select(exists().where(late))):
+    late = f"{UNOWNED} AND deadline <= :now AND NOT {_IN_LINE}"
+    if not conn.has(f"runs WHERE {late}", now=now):
         return []
-    unstarted = late & runs.c.started_at.is_(None)
-    missed = close_runs(conn, unstarted, Status.MISSED, "still queued at its deadline", now)
-    why = case(
-        (runs.c.waits_for == "batch", _BATCH_NOT_USED),
-        else_="the deadline passed: " + func.coalesce(runs.c.reason, ""),
-    )
-    return missed + close_runs(conn, late, Status.FAILED, why, now)
+    unstarted, batched = f"{late} AND started_at IS NULL", f"{late} AND waits_for = 'batch'"
+    last_reason = "coalesce(reason, '')"
+    return [
+        *close_runs(conn, unstarted, Status.MISSED, "still queued at its deadline", now),
+        *close_runs(conn, batched, Status.FAILED, _BATCH_NOT_USED, now),
+        *close_runs(conn, late, Status.FAILED, "the deadline passed: ", now, detail=last_reason),
+    ]
 
 
 def recover(conn: Connection, living: Collection[str], now: float) -> list[Run]:
     """Queue dead owners' runs again where that is safe; fail and return the others."""
-    lost = OPEN & runs.c.owner.is_not(None) & runs.c.owner.not_in(living)
-    if not conn.scalar(select(exists().where(lost))):
+    lost = f"{OPEN} AND owner IS NOT NULL AND NOT owner IN :living"
+    if not conn.has(f"runs WHERE {lost}", living=living):
         return []
     bump(conn, "claims")
-    count = runs.c.interruptions + 1
-    in_vain = count - func.coalesce(runs.c.interruptions_at_item, 0)
-    acting = steps.c.run_id == runs.c.id, steps.c.status == StepStatus.STARTED
+    acting = "steps WHERE steps.run_id = runs.id AND steps.status = 'started'"
     # An item's interrupted action fails only that item, when the run goes on.
-    its_own = exists().where(*acting, ~steps.c.key.startswith(ITEM_STEPS))
-    conn.execute(
-        update(runs)
-        .where(lost, ~runs.c.manual, ~its_own, in_vain < _MOST_INTERRUPTIONS)
-        .values(status=Status.QUEUED, reason="interrupted", wake_at=now, interruptions=count)
-        .values(_LET_GO)
-    )
-    step = select(func.min(steps.c.key)).where(*acting).scalar_subquery()
-    when = func.coalesce("during its step `" + step + "`", "before the run had ended")
-    return close_runs(conn, lost, Status.FAILED, "interrupted: its process stopped " + when, now)
+    query = f"""
+        UPDATE runs
+        SET status = 'queued', reason = 'interrupted', wake_at = :now,
+            interruptions = interruptions + 1, {_LET_GO}
+        WHERE {lost} AND NOT manual
+            AND NOT EXISTS (SELECT 1 FROM {acting} AND steps.key NOT LIKE '{ITEM_STEPS}%')
+            AND interruptions + 1 - coalesce(interruptions_at_item, 0) < {_MOST_INTERRUPTIONS}
+    """
+    conn.execute(query, living=living, now=now)
+    step = f"(SELECT min(steps.key) FROM {acting})"
+    when = f"coalesce('during its step `' || {step} || '`', 'before the run had ended')"
+    why = "interrupted: its process stopped "
+    return close_runs(conn, lost, Status.FAILED, why, now, detail=when, living=living)
 
 
 def end_of_wait(conn: Connection, job: str) -> str | None:
     """How the job's last run to start has ended; None while it has one that is not finished."""
-    its = select(runs.c.status).where(runs.c.job == job, REAL)
-    if conn.scalar(its.where(OPEN).limit(1)):
+    its = f"runs WHERE job = :job AND {REAL}"
+    if conn.has(f"{its} AND {OPEN}", job=job):
         return None
-    started = its.where(runs.c.started_at.is_not(None)).order_by(runs.c.slot.desc())
-    return conn.scalar(started.limit(1)) or "no answer"
+    last = f"SELECT status FROM {its} AND started_at IS NOT NULL ORDER BY slot DESC LIMIT 1"
+    return conn.value(last, job=job) or "no answer"
 
 
 def stalled(conn: Connection, before: float) -> list[Run]:
     """The runs that have been waiting since `before`."""
-    query = select(*SUMMARY).where(UNOWNED, runs.c.waiting_since <= before)
-    query = query.where(runs.c.status == Status.WAITING, runs.c.waits_for.is_(None))
-    return rows(Run, conn.execute(query))
+    waiting = f"{UNOWNED} AND status = 'waiting' AND waits_for IS NULL"
+    return summaries(conn, f"{waiting} AND waiting_since <= :before", before=before)
 
 
 def unclaimed_labels(conn: Connection) -> list[Run]:
-    query = select(runs.c.job, runs.c.label).where(RELEASED, runs.c.label != "").distinct()
-    return rows(Run, conn.execute(query))
+    return conn.rows(Run, f"SELECT DISTINCT job, label FROM runs WHERE {RELEASED} AND label != ''")

@@ -1,19 +1,15 @@
 """Logins to MCP servers: a few values for each, which are replaced atomically."""
 
-from sqlalchemy import Connection, delete, or_, select
+from tiercron.store.connection import Connection
+from tiercron.store.sql import upsert
+from tiercron.store.tables import ServerLogin
 
-from tiercron.store.sql import rows, upsert
-from tiercron.store.tables import ServerLogin, server_logins
-
-_c = server_logins.c
+_ITS = "server_logins WHERE server = :server AND key = :key"
 
 
 def get(conn: Connection, server: str, key: str, now: float) -> str | None:
-    alive = or_(_c.expires_at.is_(None), _c.expires_at > now)
-    value: str | None = conn.scalar(
-        select(_c.value).where(_c.server == server, _c.key == key, alive)
-    )
-    return value
+    query = f"SELECT value FROM {_ITS} AND (expires_at IS NULL OR expires_at > :now)"
+    return conn.value(query, server=server, key=key, now=now)
 
 
 def put(
@@ -21,10 +17,10 @@ def put(
 ) -> None:
     """A value of None deletes."""
     if value is None:
-        conn.execute(delete(server_logins).where(_c.server == server, _c.key == key))
+        conn.execute(f"DELETE FROM {_ITS}", server=server, key=key)
     else:
         row = {"server": server, "key": key, "value": value, "expires_at": expires_at}
-        upsert(conn, server_logins, [row])
+        upsert(conn, "server_logins", [row], key="server, key")
 
 
 def replace(
@@ -37,7 +33,7 @@ def replace(
     lifetime: float | None,
 ) -> bool:
     """Store the value only if the present one is `expected`, and say whether it was."""
-    conn.execute(delete(server_logins).where(_c.expires_at <= now))
+    conn.execute("DELETE FROM server_logins WHERE expires_at <= :now", now=now)
     if get(conn, server, key, now) != expected:
         return False
     put(conn, server, key, value, None if lifetime is None else now + lifetime)
@@ -45,9 +41,9 @@ def replace(
 
 
 def every_value(conn: Connection) -> list[ServerLogin]:
-    return rows(ServerLogin, conn.execute(select(server_logins).order_by(_c.server)))
+    return conn.rows(ServerLogin, "SELECT * FROM server_logins ORDER BY server")
 
 
 def remove(conn: Connection, server: str) -> bool:
     """Says whether there was anything."""
-    return bool(conn.execute(delete(server_logins).where(_c.server == server)).rowcount)
+    return bool(conn.changed("DELETE FROM server_logins WHERE server = :server", server=server))

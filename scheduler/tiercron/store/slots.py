@@ -7,26 +7,22 @@ from datetime import tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, delete, exists, func, insert, select, update
-
 from tiercron.config.job import CommandInput, Job
 from tiercron.config.schedule import Schedule, Slots
-from tiercron.core.outcomes import TURNS, WITH_OUTPUT, Status, StepKind, StepStatus, Trigger
+from tiercron.core.outcomes import TURNS, Status, Trigger
 from tiercron.store import pauses
-from tiercron.store.runs import OPEN, REAL, SUMMARY, UNOWNED, close_runs, new_run
-from tiercron.store.sql import bump, chunks, first_row, rows, upsert
-from tiercron.store.tables import (
-    JobState,
-    Run,
-    attempts,
-    batches,
-    cooldowns,
-    incidents,
-    jobs,
-    outbox,
-    runs,
-    steps,
+from tiercron.store.connection import Connection
+from tiercron.store.runs import (
+    HAS_OUTPUT,
+    OPEN,
+    REAL,
+    UNOWNED,
+    close_runs,
+    new_run,
+    summaries,
 )
+from tiercron.store.sql import bump, insert, update, upsert
+from tiercron.store.tables import JobState, Run
 
 OVERLAP = "the previous run was not finished"
 PAUSED = "the job is paused"
@@ -35,9 +31,9 @@ SUPERSEDED = "superseded by the next slot while waiting"
 _GRACE = 30  # A checkout or a sync takes a file away for a moment.
 LONGEST_ABSENCE = 6 * 3600
 # Such an agent would begin anew, and could repeat an action.
-_FORGOT_ITS_TURNS = ~runs.c.has_steps & exists().where(
-    attempts.c.run_id == runs.c.id, attempts.c.step.contains(TURNS)
-)
+_FORGOT_ITS_TURNS = f"""(NOT has_steps AND EXISTS (
+    SELECT 1 FROM attempts WHERE attempts.run_id = runs.id AND attempts.step LIKE '%{TURNS}%'
+))"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +77,7 @@ def sync_jobs(
     A new schedule has no past. A job that is neither given nor `gone` has a broken file, and
     keeps its place until that is mended. So does one whose file is gone for only some hours.
     """
-    known = {state.name: state for state in rows(JobState, conn.execute(select(jobs)))}
+    known = {state.name: state for state in conn.rows(JobState, "SELECT * FROM jobs")}
     accounted, changes = {}, []
     for name, schedule in schedules.items():
         state, accounted[name] = known.get(name), now
@@ -93,47 +89,44 @@ def sync_jobs(
         changes.append(
             {"name": name, "schedule": schedule, "accounted": accounted[name], "removed_at": None}
         )
-    upsert(conn, jobs, changes)
-    back = [name for name in schedules if name in known and known[name].removed_at]
-    for names in chunks(back):
-        its = runs.c.job.in_(names), runs.c.reason == REMOVED, runs.c.deadline > now
-        again = {"status": Status.QUEUED, "reason": None, "finished_at": None, "wake_at": now}
-        conn.execute(update(runs).where(*its, ~_FORGOT_ITS_TURNS).values(again))
+    upsert(conn, "jobs", changes, key="name")
+    if back := [name for name in schedules if name in known and known[name].removed_at]:
+        query = f"""
+            UPDATE runs SET status = 'queued', reason = NULL, finished_at = NULL, wake_at = :now
+            WHERE job IN :back AND reason = :removed AND deadline > :now AND NOT {_FORGOT_ITS_TURNS}
+        """
+        conn.execute(query, back=back, removed=REMOVED, now=now)
     left = [name for name, state in known.items() if not state.removed_at and gone(name)]
-    upsert(conn, jobs, [{"name": name, "removed_at": now} for name in left])
+    upsert(conn, "jobs", [{"name": name, "removed_at": now} for name in left], key="name")
     return accounted
 
 
 def end_removed(conn: Connection, now: float) -> bool:
     """End the runs of jobs whose file has stayed away. False while one may still come back."""
-    last = conn.scalar(select(func.max(jobs.c.removed_at)))
+    last = conn.value("SELECT max(removed_at) FROM jobs")
     if last is not None:
-        away = select(jobs.c.name).where(jobs.c.removed_at <= now - _GRACE)
-        close_runs(conn, UNOWNED & runs.c.job.in_(away), Status.SKIPPED, REMOVED, now)
+        away = f"{UNOWNED} AND job IN (SELECT name FROM jobs WHERE removed_at <= :before)"
+        close_runs(conn, away, Status.SKIPPED, REMOVED, now, before=now - _GRACE)
     return last is None or not 0 <= now - last < _GRACE
 
 
 def just_removed(conn: Connection, since: float) -> int:
-    return conn.scalar(select(func.count()).where(jobs.c.removed_at >= since)) or 0
+    return conn.value("SELECT count(*) FROM jobs WHERE removed_at >= :since", since=since) or 0
 
 
 def rewind(conn: Connection, now: float) -> None:
     """The clock has been put back by hours: let nothing wait for its old time to come again."""
-    early = UNOWNED & _SCHEDULED & (runs.c.slot > now)
+    early = f"{UNOWNED} AND {_SCHEDULED} AND slot > :now"
     close_runs(conn, early, Status.SKIPPED, "the clock was put back", now)
     # A triggered run's event will not come again.
-    conn.execute(update(runs).where(UNOWNED, ~_SCHEDULED, runs.c.wake_at > now).values(wake_at=now))
-    conn.execute(delete(cooldowns).where(cooldowns.c.since > now))
+    triggered = f"{UNOWNED} AND NOT {_SCHEDULED} AND wake_at > :now"
+    conn.execute(f"UPDATE runs SET wake_at = :now WHERE {triggered}", now=now)
+    conn.execute("DELETE FROM cooldowns WHERE since > :now", now=now)
     bump(conn, "pools")
     pauses.rewind(conn, now)
-    times = (
-        incidents.c.opened_at,
-        incidents.c.settled_at,
-        incidents.c.told_at,
-        incidents.c.healed_at,
-    )
-    for column in jobs.c.accounted, outbox.c.next_at, *times:
-        conn.execute(update(column.table).where(column > now).values({column: now}))
+    times = (("incidents", at) for at in ("opened_at", "settled_at", "told_at", "healed_at"))
+    for table, column in ("jobs", "accounted"), ("outbox", "next_at"), *times:
+        conn.execute(f"UPDATE {table} SET {column} = :now WHERE {column} > :now", now=now)
     bump(conn, "incidents")
 
 
@@ -154,32 +147,33 @@ def skip_paused(conn: Connection, now: float) -> None:
     if not any(map(paused.holds, (paused.home, *paused.own.values()))):
         return
     # A paused job can be run by hand, and such a run must be able to ask a person.
-    held = UNOWNED & ~((runs.c.trigger == Trigger.MANUAL) & runs.c.waits_for.is_not(None))
-    with_runs = conn.scalars(select(runs.c.job).where(held).distinct())
-    for names in chunks([name for name in with_runs if name in paused]):
-        close_runs(conn, runs.c.job.in_(names) & held, Status.SKIPPED, PAUSED, now)
+    held = f"{UNOWNED} AND NOT (trigger = 'manual' AND waits_for IS NOT NULL)"
+    with_runs = conn.column(f"SELECT DISTINCT job FROM runs WHERE {held}")
+    if names := [name for name in with_runs if name in paused]:
+        close_runs(conn, f"job IN :names AND {held}", Status.SKIPPED, PAUSED, now, names=names)
 
 
 def follow_edits(conn: Connection, known: Mapping[str, Job], now: float) -> None:
     """Bring the runs that nobody has into line with their jobs' `runs_on`."""
-    query = select(runs.c.id, runs.c.job, runs.c.label, runs.c.wake_at)
-    for run in rows(Run, conn.execute(query.where(UNOWNED))):
+    for run in conn.rows(Run, f"SELECT id, job, label, wake_at FROM runs WHERE {UNOWNED}"):
         if run.job in known and run.label != (label := known[run.job].runs_on or ""):
-            values = {"label": label, "wake_at": run.wake_at or now}
-            conn.execute(update(runs).where(runs.c.id == run.id).values(values))
+            update(conn, "runs", run.id, {"label": label, "wake_at": run.wake_at or now})
 
 
-_SCHEDULED = runs.c.trigger == Trigger.SCHEDULE
-WITH_SLOT = (runs.c.trigger == Trigger.MANUAL) & (runs.c.slot != runs.c.started_at)
+_SCHEDULED = "runs.trigger = 'schedule'"
+WITH_SLOT = "(runs.trigger = 'manual' AND runs.slot != runs.started_at)"
 """Started with `--slot`. A plain `run` has the moment of its start as its slot."""
-OF_A_SLOT = _SCHEDULED | (runs.c.trigger == Trigger.BACKFILL) | WITH_SLOT
-OK_OR_OPEN = REAL & (OPEN | runs.c.status.in_(WITH_OUTPUT))
-_PAID = exists().where(
-    steps.c.run_id == runs.c.id, steps.c.kind != StepKind.INPUT, steps.c.status == StepStatus.OK
-) | exists().where(batches.c.run_id == runs.c.id)
-_UNFINISHED = select(
-    runs.c.id, runs.c.job, runs.c.status, runs.c.waiting_since, (_SCHEDULED & ~_PAID).label("cheap")
-).where(OPEN, ~runs.c.manual)
+OF_A_SLOT = f"({_SCHEDULED} OR runs.trigger = 'backfill' OR {WITH_SLOT})"
+OK_OR_OPEN = f"{REAL} AND ({OPEN} OR {HAS_OUTPUT})"
+_UNFINISHED = f"""
+    SELECT id, job, status, waiting_since, {_SCHEDULED}
+        AND NOT EXISTS (SELECT 1 FROM batches WHERE batches.run_id = runs.id)
+        AND NOT EXISTS (
+            SELECT 1 FROM steps
+            WHERE steps.run_id = runs.id AND steps.kind != 'input' AND steps.status = 'ok'
+        ) AS cheap
+    FROM runs WHERE {OPEN} AND NOT manual AND job IN :names AND deadline > :now
+"""
 
 
 def _gives_way(job: Job, run: Any) -> bool:
@@ -190,14 +184,14 @@ def _gives_way(job: Job, run: Any) -> bool:
 
 def record(conn: Connection, dues: Sequence[Due], now: float) -> Recorded:
     """Record the dues that follow on from what is accounted for; another host may be ahead."""
-    states: dict[str, JobState] = {}
+    names = [due.job.name for due in dues]
+    found = conn.rows(
+        JobState, "SELECT name, accounted FROM jobs WHERE name IN :names", names=names
+    )
+    states = {state.name: state for state in found}
     unfinished: dict[str, list[Run]] = defaultdict(list)
-    for names in chunks([due.job.name for due in dues]):
-        found = conn.execute(select(jobs).where(jobs.c.name.in_(names)))
-        states |= {state.name: state for state in rows(JobState, found)}
-        query = _UNFINISHED.where(runs.c.job.in_(names), runs.c.deadline > now)
-        for run in rows(Run, conn.execute(query)):
-            unfinished[run.job].append(run)
+    for run in conn.rows(Run, _UNFINISHED, names=names, now=now):
+        unfinished[run.job].append(run)
     taken = _taken(conn, {(due.job.name, slot) for due in dues for slot, _ in due.starts}, now)
 
     held = pauses.read(conn, now)
@@ -242,26 +236,29 @@ def record(conn: Connection, dues: Sequence[Due], now: float) -> Recorded:
                 for slot, at in starts
             ]
 
-    for ids in chunks(superseded):
-        why = f"{SUPERSEDED}: " + runs.c.reason
-        close_runs(conn, runs.c.id.in_(ids), Status.SKIPPED, why, now)
-    if new:
-        conn.execute(insert(runs), new)
-    upsert(conn, jobs, [{"name": name, "accounted": at} for name, at in result.accounted.items()])
+    if superseded:
+        why = f"{SUPERSEDED}: "
+        close_runs(conn, "id IN :ids", Status.SKIPPED, why, now, detail="reason", ids=superseded)
+    insert(conn, "runs", new)
+    accounted = [{"name": name, "accounted": at} for name, at in result.accounted.items()]
+    upsert(conn, "jobs", accounted, key="name")
     return result
 
 
 def _taken(conn: Connection, coming: set[tuple[str, float]], now: float) -> set[tuple[str, float]]:
     """Those of these slots that have a row, from a command or before the clock was put back."""
     earliest = min((slot for _, slot in coming), default=now)
-    query = select(runs.c.id, runs.c.job, runs.c.slot, runs.c.status, runs.c.finished_at)
+    query = f"""
+        SELECT id, job, slot, status, finished_at FROM runs
+        WHERE slot >= :earliest AND ({_SCHEDULED} OR ({OF_A_SLOT} AND {OK_OR_OPEN}))
+    """
     taken = set()
-    query = query.where(runs.c.slot >= earliest, _SCHEDULED | (OF_A_SLOT & OK_OR_OPEN))
-    for run in rows(Run, conn.execute(query)):
+    for run in conn.rows(Run, query, earliest=earliest):
         if (run.job, run.slot) not in coming:
             continue
         if run.status == Status.MISSED and (run.finished_at or 0) > now:
-            conn.execute(delete(runs).where(runs.c.id == run.id))  # Missed only by a wrong clock.
+            # It was missed only by a wrong clock.
+            conn.execute("DELETE FROM runs WHERE id = :id", id=run.id)
         else:
             taken.add((run.job, run.slot))
     return taken
@@ -269,10 +266,12 @@ def _taken(conn: Connection, coming: set[tuple[str, float]], now: float) -> set[
 
 def _covered(conn: Connection, due: Due) -> float | None:
     """How far rows already reach into a gap. They do if the clock was wrongly early for a time."""
-    inside = runs.c.slot > due.after, runs.c.slot <= due.until, runs.c.last_slot <= due.until
-    query = select(func.max(runs.c.last_slot)).where(runs.c.job == due.job.name, *inside)
-    reach: float | None = conn.scalar(query.where(_SCHEDULED))
-    return reach
+    query = f"""
+        SELECT max(last_slot) FROM runs
+        WHERE job = :job AND {_SCHEDULED}
+            AND slot > :after AND slot <= :until AND last_slot <= :until
+    """
+    return conn.value(query, job=due.job.name, after=due.after, until=due.until)
 
 
 def _count(conn: Connection, job: Job, slots: Slots, status: Status, why: str, now: float) -> float:
@@ -282,12 +281,12 @@ def _count(conn: Connection, job: Job, slots: Slots, status: Status, why: str, n
     """
     first = slots.first
     assert first is not None
-    query = select(*SUMMARY).where(runs.c.job == job.name, runs.c.slot <= first, REAL)
-    latest = first_row(Run, conn.execute(query.order_by(runs.c.slot.desc()).limit(1)))
+    last = f"job = :job AND slot <= :first AND {REAL} ORDER BY slot DESC LIMIT 1"
+    latest = next(iter(summaries(conn, last, job=job.name, first=first)), None)
     values = {"slots": slots.count, "last_slot": slots.newest[-1], "finished_at": now}
     if latest and (latest.status, latest.reason, latest.trigger) == (status, why, Trigger.SCHEDULE):
         values["slots"] += latest.slots
-        conn.execute(update(runs).where(runs.c.id == latest.id).values(values))
+        update(conn, "runs", latest.id, values)
         return latest.slot
-    conn.execute(insert(runs), new_run(job, first, key=None, status=status, reason=why, **values))
+    insert(conn, "runs", [new_run(job, first, key=None, status=status, reason=why, **values)])
     return first

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
-
 from tiercron.config.fields import Budget
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.outcomes import Mode, Outcome
-from tiercron.store.sql import chunks, rows, upsert
-from tiercron.store.tables import Reservation, attempts, batches, key_use, reservations, runs, spend
+from tiercron.store.connection import Connection
+from tiercron.store.sql import equals, insert, upsert
+from tiercron.store.tables import Reservation
 
 _TOTALS = (
     "requests",
@@ -94,9 +93,6 @@ class AttemptRecord(NamedTuple):
     saved_usd: float = 0
 
 
-_INSERT = insert(attempts)
-
-
 def record(conn: Connection, items: Sequence[AttemptRecord | NewReservation]) -> None:
     """Store the attempts, and release their reservations and those that are listed alone."""
     batch = [item for item in items if isinstance(item, AttemptRecord)]
@@ -120,9 +116,9 @@ def record(conn: Connection, items: Sequence[AttemptRecord | NewReservation]) ->
         use["label"] = label
         use["requests"] += len(group)
         use["last_used"] = max(use["last_used"], *(sent.last_used for sent in group))
-    conn.execute(_INSERT, [_attempt(sent) for sent in batch])
+    insert(conn, "attempts", map(_attempt, batch))
     _store(conn, totals)
-    upsert(conn, key_use, list(used.values()), add=("requests",))
+    upsert(conn, "key_use", used.values(), key="provider, fingerprint", add=["requests"])
 
 
 def _amounts(sent: AttemptRecord) -> tuple[float, ...]:
@@ -157,10 +153,8 @@ def _attempt(sent: AttemptRecord) -> dict[str, Any]:
 
 
 def _release(conn: Connection, done: list[NewReservation]) -> None:
-    released: set[str] = set()
-    for ids in chunks([reservation.id for reservation in done]):
-        gone = delete(reservations).where(reservations.c.id.in_(ids)).returning(reservations.c.id)
-        released.update(conn.scalars(gone))
+    query = "DELETE FROM reservations WHERE id IN :ids RETURNING id"
+    released = set(conn.column(query, ids=[each.id for each in done]) if done else ())
     for reservation in done:
         if reservation.id not in released:
             _undo_forfeit(conn, reservation)
@@ -176,34 +170,27 @@ def _add(totals: _Totals, names: dict[str, str], day: str, amounts: Sequence[flo
 def _store(conn: Connection, totals: _Totals) -> None:
     columns = ("dimension", "name", "day", *_TOTALS)
     values = [dict(zip(columns, (*key, *row), strict=True)) for key, row in totals.items()]
-    upsert(conn, spend, values, add=_TOTALS)
+    upsert(conn, "spend", values, key="dimension, name, day", add=_TOTALS)
 
 
-_SPENT = select(func.sum(spend.c.cost_usd + spend.c.assumed_usd)).where(
-    spend.c.dimension == bindparam("dimension"),
-    spend.c.name == bindparam("name"),
-    spend.c.day.between(bindparam("first"), bindparam("last")),
-)
 _COPIED = ("id", "owner", "job", "day", "usd", "run_id", "step", "task", "at", "mode")
-_RESERVE = insert(reservations)
-_HELD = select(reservations.c.job, func.sum(reservations.c.usd)).group_by(reservations.c.job)
 
 
 def spent(conn: Connection, cap: Cap) -> float:
     job, period = cap.job, cap.period
     first, last = (period, period) if cap.daily else (f"{period}-01", f"{period}-31")
-    where = {"dimension": "job" if job else "home", "name": job, "first": first, "last": last}
-    return float(conn.scalar(_SPENT, where) or 0)
-
-
-_IN_BATCHES = select(batches.c.job, batches.c.day, batches.c.held_usd).where(
-    batches.c.next_at.is_not(None), batches.c.held_usd > 0
-)
+    query = """
+        SELECT sum(cost_usd + assumed_usd) FROM spend
+        WHERE dimension = :dimension AND name = :name AND day BETWEEN :first AND :last
+    """
+    dimension = "job" if job else "home"
+    return float(conn.value(query, dimension=dimension, name=job, first=first, last=last) or 0)
 
 
 def in_batches(conn: Connection, limits: Collection[Cap]) -> dict[Cap, float]:
     """The money that batches hold under each cap. A batch belongs to the day that admitted it."""
-    held = conn.execute(_IN_BATCHES).all()
+    query = "SELECT job, day, held_usd FROM batches WHERE next_at IS NOT NULL AND held_usd > 0"
+    held = conn.tuples(query)
     return {
         cap: sum(
             usd for job, day, usd in held if cap.job in ("", job) and day.startswith(cap.period)
@@ -227,7 +214,7 @@ def _refusal(
 
 def reserve(conn: Connection, wanted: list[NewReservation]) -> list[BudgetRefusal | None]:
     """Grant each reservation that fits under all of its caps, beside what is spent and reserved."""
-    held: dict[str, float] = dict(conn.execute(_HELD).all())
+    held = dict[str, float](conn.tuples("SELECT job, sum(usd) FROM reservations GROUP BY job"))
     held[""] = sum(held.values())
     totals = {cap: spent(conn, cap) for cap in {c for h in wanted for c in h.caps}}
     batched = in_batches(conn, totals)
@@ -249,14 +236,8 @@ def reserve(conn: Connection, wanted: list[NewReservation]) -> list[BudgetRefusa
             granted.append(values | reservation.hop._asdict())
             for job in {"", reservation.job}:
                 held[job] = held.get(job, 0) + reservation.usd
-    if granted:
-        conn.execute(_RESERVE, granted)
+    insert(conn, "reservations", granted)
     return verdicts
-
-
-_STILL_HAS_ITS_RUN = exists().where(
-    runs.c.id == reservations.c.run_id, runs.c.owner == reservations.c.owner
-)
 
 
 def forfeit(conn: Connection, living: Collection[str]) -> None:
@@ -265,11 +246,16 @@ def forfeit(conn: Connection, living: Collection[str]) -> None:
     Its request may have been billed. An `interrupted` attempt stands in for it, until a process
     that was only frozen stores the real one.
     """
-    lost_its_run = reservations.c.run_id.is_not(None) & ~_STILL_HAS_ITS_RUN
-    lost = delete(reservations).where(reservations.c.owner.not_in(living) | lost_its_run)
+    lost = """
+        DELETE FROM reservations WHERE NOT owner IN :living OR run_id IS NOT NULL AND NOT EXISTS (
+            SELECT 1 FROM runs
+            WHERE runs.id = reservations.run_id AND runs.owner = reservations.owner
+        )
+        RETURNING *
+    """
     totals: _Totals = {}
     interrupted = []
-    for row in rows(Reservation, conn.execute(lost.returning(reservations))):
+    for row in conn.rows(Reservation, lost, living=living):
         if row.mode == Mode.BATCH:
             continue  # Nothing was sent: a batch takes over its lines' reservations first.
         _add(totals, {"home": "", "job": row.job}, row.day, (1, 0, 0, 0, 1, row.usd))
@@ -278,21 +264,20 @@ def forfeit(conn: Connection, living: Collection[str]) -> None:
         attempt = AttemptRecord(*what, Outcome.INTERRUPTED, detail=detail, step=row.step)
         reserved = {"reservation_id": row.id, "mode": row.mode, "assumed_usd": row.usd}
         interrupted.append(_attempt(attempt) | reserved)
-    if interrupted:
-        conn.execute(_INSERT, interrupted)
-        _store(conn, totals)
+    insert(conn, "attempts", interrupted)
+    _store(conn, totals)
 
 
 def _undo_forfeit(conn: Connection, late: NewReservation) -> None:
     """Take back the stand-in attempt and its assumed cost, if `forfeit` has made them."""
-    indexed = attempts.c.run_id == late.run_id, attempts.c.at == late.at
-    stand_in = delete(attempts).where(*indexed, attempts.c.reservation_id == late.id)
-    if not conn.execute(stand_in).rowcount:
+    indexed = f"{equals('run_id', late.run_id)} AND at = :at"
+    stand_in = f"DELETE FROM attempts WHERE {indexed} AND reservation_id = :id"
+    if not conn.changed(stand_in, run_id=late.run_id, at=late.at, id=late.id):
         return
     totals: _Totals = {}
     _add(totals, {"home": "", "job": late.job}, late.day, (-1, 0, 0, 0, -1, -late.usd))
     _store(conn, totals)
     # Subtraction must leave no empty total and no rounding error behind.
-    changed = spend.c.dimension.in_(["home", "job"]), spend.c.day == late.day
-    conn.execute(delete(spend).where(*changed, spend.c.requests == 0))
-    conn.execute(update(spend).where(*changed, spend.c.unpriced == 0).values(assumed_usd=0))
+    changed = "dimension IN ('home', 'job') AND day = :day"
+    conn.execute(f"DELETE FROM spend WHERE {changed} AND requests = 0", day=late.day)
+    conn.execute(f"UPDATE spend SET assumed_usd = 0 WHERE {changed} AND unpriced = 0", day=late.day)

@@ -6,36 +6,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    and_,
-    bindparam,
-    case,
-    delete,
-    exists,
-    func,
-    insert,
-    literal,
-    select,
-    text,
-    update,
-)
-
 from tiercron.core.outcomes import (
     ACTION,
     ITEM_STEPS,
     OPENING,
     TURNS,
     CallOutcome,
-    Status,
     StepKind,
     StepStatus,
-    Trigger,
 )
 from tiercron.store.blobs import Document, Packer, unpack
-from tiercron.store.sql import chunks, insert_new, rows, upsert
-from tiercron.store.tables import Step, blobs, run_blobs, runs, steps
+from tiercron.store.connection import Connection
+from tiercron.store.sql import insert_new, upsert
+from tiercron.store.tables import Run, Step
 
 VERSION = 1
 """Of a step's request and result."""
@@ -85,58 +68,55 @@ def put(conn: Connection, new: Sequence[tuple[int, NewStep]]) -> None:
         for run_id, step in new
         if step.replaces
     ]
-    upsert(conn, steps, values)
+    upsert(conn, "steps", values, key="run_id, key")
     used = [(run_id, *blob) for run_id, step in new for blob in step.blobs.items()]
-    insert_new(conn, run_blobs, [{"run_id": run_id, "hash": name} for run_id, name, _ in used])
-    insert_new(
-        conn, blobs, [{"hash": name, "size": len(data), "data": data} for _, name, data in used]
-    )
+    insert_new(conn, "run_blobs", [{"run_id": run_id, "hash": name} for run_id, name, _ in used])
+    contents = [{"hash": name, "size": len(data), "data": data} for _, name, data in used]
+    insert_new(conn, "blobs", contents)
     for run_id, hashes in replaced:
         _release(conn, run_id, hashes)
 
 
 def _blobs_named(conn: Connection, run_id: int, key: str | None = None) -> set[str]:
     """The hashes in one step, or in all. A search of the text works for steps of any version."""
-    query = select(steps.c.request, steps.c.result).where(steps.c.run_id == run_id)
-    found = conn.execute(query if key is None else query.where(steps.c.key == key))
+    query = "SELECT request, result FROM steps WHERE run_id = :run"
+    found = conn.execute(query if key is None else f"{query} AND key = :key", run=run_id, key=key)
     return {name for step in found for part in step for name in _HASH.findall(part)}
 
 
 def _release(conn: Connection, run_id: int, hashes: set[str] | None = None) -> None:
     """Of these blobs, or of all the run's, let go those that none of its steps names any more."""
-    its = run_blobs.c.run_id == run_id
+    its = "run_blobs WHERE run_id = :run"
     if hashes is None:
-        hashes = set(conn.scalars(select(run_blobs.c.hash).where(its)))
-    if hashes:
-        for some in chunks(list(hashes - _blobs_named(conn, run_id))):
-            conn.execute(delete(run_blobs).where(its, run_blobs.c.hash.in_(some)))
-            _delete_unused(conn, some)
+        hashes = set(conn.column(f"SELECT hash FROM {its}", run=run_id))
+    if hashes and (unnamed := hashes - _blobs_named(conn, run_id)):
+        conn.execute(f"DELETE FROM {its} AND hash IN :hashes", run=run_id, hashes=unnamed)
+        _delete_unused(conn, unnamed)
 
 
 def _delete_unused(conn: Connection, hashes: Collection[str]) -> None:
-    unused = ~exists().where(run_blobs.c.hash == blobs.c.hash)
-    for some in chunks(list(hashes)):
-        conn.execute(delete(blobs).where(blobs.c.hash.in_(some), unused))
-
-
-_THESE_RUNS = runs.c.id.in_(bindparam("ids", expanding=True))
-_NEWLY_INTERRUPTED = runs.c.interruptions > func.coalesce(runs.c.interruptions_at_item, 0)
-_CLAIMS = select(
-    runs.c.id, runs.c.claim, runs.c.has_steps, _NEWLY_INTERRUPTED.label("interrupted")
-).where(_THESE_RUNS)
-_NOTE_ITEM = update(runs).where(_THESE_RUNS).values(interruptions_at_item=runs.c.interruptions)
+    unused = "NOT EXISTS (SELECT 1 FROM run_blobs WHERE run_blobs.hash = blobs.hash)"
+    if hashes:
+        conn.execute(f"DELETE FROM blobs WHERE hash IN :hashes AND {unused}", hashes=hashes)
 
 
 def save(conn: Connection, batch: list[tuple[int, str | None, Sequence[NewStep]]]) -> list[bool]:
     """Store the steps of each run that is still under the same claim, and say which were."""
-    run_ids = list({item[0] for item in batch})
-    found = (conn.execute(_CLAIMS, {"ids": ids}) for ids in chunks(run_ids))
-    held = {(row.id, row.claim): row for result in found for row in result}
-    ours = [(row, step) for item in batch if (row := held.get(item[:2])) for step in item[2]]
-    put(conn, [(row.id, step) for row, step in ours])
-    _set_has_steps(conn, list({row.id for row, _ in ours if not row.has_steps}), True)
-    for ids in chunks(list({row.id for row, s in ours if row.interrupted and _is_progress(s)})):
-        conn.execute(_NOTE_ITEM, {"ids": ids})
+    query = """
+        SELECT id, claim, has_steps, interruptions, interruptions_at_item FROM runs WHERE id IN :ids
+    """
+    found = conn.rows(Run, query, ids={item[0] for item in batch})
+    held = {(run.id, run.claim): run for run in found}
+    ours = [(run, step) for item in batch if (run := held.get(item[:2])) for step in item[2]]
+    put(conn, [(run.id, step) for run, step in ours])
+    _set_has_steps(conn, {run.id for run, _ in ours if not run.has_steps}, True)
+    if progressed := {
+        run.id
+        for run, step in ours
+        if run.interruptions > (run.interruptions_at_item or 0) and _is_progress(step)
+    }:
+        note = "UPDATE runs SET interruptions_at_item = interruptions WHERE id IN :ids"
+        conn.execute(note, ids=progressed)
     return [item[:2] in held for item in batch]
 
 
@@ -146,13 +126,6 @@ def _is_progress(step: NewStep) -> bool:
     return answers and step.key.startswith((ITEM_STEPS, TURNS))
 
 
-_AN_ACTION = select(steps.c.key).where(
-    steps.c.run_id == bindparam("run"),
-    steps.c.digest == ACTION,
-    steps.c.status != StepStatus.WAITING,
-)
-
-
 def has_acted(conn: Connection, run_id: int) -> bool:
     """Whether the run's agent has begun a tool call that is not read-only."""
     return acted_on(conn, run_id) is not None
@@ -160,18 +133,21 @@ def has_acted(conn: Connection, run_id: int) -> bool:
 
 def acted_on(conn: Connection, run_id: int) -> str | None:
     """None if it has not acted. Else the digest of its `for_each` list, or "" without one."""
-    if (key := conn.scalar(_AN_ACTION.limit(1), {"run": run_id})) is None:
+    actions = f"steps WHERE run_id = :run AND digest = '{ACTION}' AND status != 'waiting'"
+    if (key := conn.value(f"SELECT key FROM {actions} LIMIT 1", run=run_id)) is None:
         return None
-    its = steps.c.run_id == run_id, steps.c.key == key.partition(TURNS)[0] + OPENING
-    return (conn.scalar(select(steps.c.digest).where(*its)) or "").partition(":")[2]
+    opening = named(conn, run_id, key.partition(TURNS)[0] + OPENING)
+    return ((opening and opening.digest) or "").partition(":")[2]
 
 
 def mark_unknown(conn: Connection, run_id: int) -> None:
     """End the actions that were cut short, so that the agent goes on without doing them again."""
-    cut_short = steps.c.status.in_([StepStatus.STARTED, StepStatus.FAILED])
-    its = update(steps).where(steps.c.run_id == run_id, steps.c.digest == ACTION, cut_short)
+    query = f"""
+        UPDATE steps SET status = 'ok', result = :result
+        WHERE run_id = :run AND digest = '{ACTION}' AND status IN ('started', 'failed')
+    """
     result = json.dumps({"outcome": CallOutcome.UNKNOWN, "text": ""})
-    conn.execute(its.values(status=StepStatus.OK, result=result))
+    conn.execute(query, run=run_id, result=result)
 
 
 def give(conn: Connection, run_id: int, new: Sequence[NewStep]) -> None:
@@ -181,28 +157,39 @@ def give(conn: Connection, run_id: int, new: Sequence[NewStep]) -> None:
         _set_has_steps(conn, [run_id], True)
 
 
-SUMMARY = select(*(column for column in steps.c if column.name != "request"))
-OF_AN_ITEM = steps.c.key.startswith(ITEM_STEPS)
+OF_AN_ITEM = f"steps.key LIKE '{ITEM_STEPS}%'"
+_SUMMARY = Step.columns_but("request")
+
+
+def summaries(conn: Connection, run_id: int, where: str, /, **values: object) -> list[Step]:
+    """A run's steps without their requests. `where` may end in an order and a limit."""
+    query = f"SELECT {_SUMMARY} FROM steps WHERE run_id = :run AND {where}"
+    return conn.rows(Step, query, run=run_id, **values)
+
+
+def named(conn: Connection, run_id: int, key: str) -> Step | None:
+    return next(iter(summaries(conn, run_id, "key = :key", key=key)), None)
 
 
 def of_run(conn: Connection, run_id: int, *, with_items: bool = True) -> list[Step]:
     """In order, without their requests."""
-    query = SUMMARY.where(steps.c.run_id == run_id).order_by(steps.c.number)
-    return rows(Step, conn.execute(query if with_items else query.where(~OF_AN_ITEM)))
+    which = "TRUE" if with_items else f"NOT {OF_AN_ITEM}"
+    return summaries(conn, run_id, f"{which} ORDER BY number")
 
 
 def of_items(conn: Connection, run_id: int) -> Iterator[Step]:
     """In no useful order, and a page at a time: there may be very many."""
-    query = SUMMARY.where(steps.c.run_id == run_id, OF_AN_ITEM).order_by(steps.c.key).limit(2000)
-    last = ""
-    while page := rows(Step, conn.execute(query.where(steps.c.key > last))):
+    after, last = f"{OF_AN_ITEM} AND key > :last ORDER BY key LIMIT 2000", ""
+    while page := summaries(conn, run_id, after, last=last):
         yield from page
         last = page[-1].key
 
 
 def whole(conn: Connection, run_id: int, key: str) -> tuple[Document, Document]:
     """A step's request and result. Raises ValueError if they cannot be read."""
-    step = conn.execute(select(steps).where(steps.c.run_id == run_id, steps.c.key == key)).one()
+    query = "SELECT * FROM steps WHERE run_id = :run AND key = :key"
+    if not (step := conn.row(Step, query, run=run_id, key=key)):
+        raise ValueError("it is no longer kept")
     if step.version != VERSION:
         raise ValueError(f"it has version {step.version}")
     return unpack(conn, json.loads(step.request)), unpack(conn, json.loads(step.result))
@@ -210,76 +197,77 @@ def whole(conn: Connection, run_id: int, key: str) -> tuple[Document, Document]:
 
 def copy(conn: Connection, source: int, target: int, keys: Sequence[str]) -> None:
     """Give a new run some steps of an earlier one."""
-    columns = [literal(target) if column.name == "run_id" else column for column in steps.c]
-    for some in chunks(keys):
-        chosen = select(*columns).where(steps.c.run_id == source, steps.c.key.in_(some))
-        conn.execute(insert(steps).from_select(list(steps.c), chosen))
-    if keys:
-        used = select(literal(target), run_blobs.c.hash).where(run_blobs.c.run_id == source)
-        conn.execute(insert(run_blobs).from_select(list(run_blobs.c), used))
-        _release(conn, target)
-        _set_has_steps(conn, [target], True)
+    if not keys:
+        return
+    for table, columns, which in (
+        ("steps", Step.columns_but("run_id"), "key IN :keys"),
+        ("run_blobs", "hash", "TRUE"),
+    ):
+        query = f"""
+            INSERT INTO {table} (run_id, {columns})
+            SELECT :target, {columns} FROM {table} WHERE run_id = :source AND {which}
+        """
+        conn.execute(query, source=source, target=target, keys=keys)
+    _release(conn, target)
+    _set_has_steps(conn, [target], True)
 
 
 def pin_inputs(conn: Connection, run_id: int) -> None:
     """Let the run's inputs stand, whatever the job now says of where they come from."""
-    its = steps.c.run_id == run_id, steps.c.kind == StepKind.INPUT
-    conn.execute(update(steps).where(*its).values(digest=None))
+    query = "UPDATE steps SET digest = NULL WHERE run_id = :run AND kind = 'input'"
+    conn.execute(query, run=run_id)
 
 
 def drop(conn: Connection, run_id: int, keys: Sequence[str]) -> None:
-    for some in chunks(keys):
-        conn.execute(delete(steps).where(steps.c.run_id == run_id, steps.c.key.in_(some)))
     if keys:
+        conn.execute(
+            "DELETE FROM steps WHERE run_id = :run AND key IN :keys", run=run_id, keys=keys
+        )
         _release(conn, run_id)
 
 
 def drop_claimed(conn: Connection, run_id: int, claim: str | None, keys: Sequence[str]) -> None:
-    if conn.scalar(select(runs.c.claim).where(runs.c.id == run_id)) == claim:
+    if conn.value("SELECT claim FROM runs WHERE id = :id", id=run_id) == claim:
         drop(conn, run_id, keys)
 
 
 def forget(conn: Connection, run_ids: Sequence[int]) -> None:
     """Delete these runs' steps, and the blobs that no other run has."""
-    for ids in chunks(run_ids):
-        conn.execute(delete(steps).where(steps.c.run_id.in_(ids)))
-        freed = delete(run_blobs).where(run_blobs.c.run_id.in_(ids)).returning(run_blobs.c.hash)
-        _delete_unused(conn, set(conn.scalars(freed)))
-    _set_has_steps(conn, run_ids, False)
-
-
-def _set_has_steps(conn: Connection, run_ids: Sequence[int], value: bool) -> None:
-    for ids in chunks(run_ids):
-        conn.execute(update(runs).where(runs.c.id.in_(ids)).values(has_steps=value))
-
-
-# SQLite uses a partial index only for a query that repeats its condition word for word.
-_FINISHED = and_(text("runs.has_steps"), runs.c.finished_at.is_not(None))
-# A webhook's body cannot be read again, so it stays for `retry` until a run has dealt with it.
-_UNHANDLED = and_(
-    runs.c.trigger == Trigger.WEBHOOK,
-    runs.c.status != Status.OK,
-    (runs.c.status != Status.SKIPPED) | runs.c.digest.is_(None),
-)
-# Trials and skipped runs are counted apart, so that they do not push out last night's inputs.
-_GROUP = case((runs.c.trial, 1), (_UNHANDLED, 3), (runs.c.status == Status.SKIPPED, 2), else_=0)
-_RANKED = (
-    select(
-        runs.c.id,
-        _GROUP.label("kind"),
-        func.row_number()
-        .over(
-            partition_by=(runs.c.job, _GROUP),
-            order_by=(runs.c.finished_at.desc(), runs.c.id.desc()),
+    if run_ids:
+        conn.execute("DELETE FROM steps WHERE run_id IN :ids", ids=run_ids)
+        freed = conn.column(
+            "DELETE FROM run_blobs WHERE run_id IN :ids RETURNING hash", ids=run_ids
         )
-        .label("rank"),
-    )
-    .where(_FINISHED, runs.c.job.in_(bindparam("jobs", expanding=True)))
-    .subquery()
-)
-_SURPLUS = select(_RANKED.c.id).where(
-    _RANKED.c.rank > bindparam("keep"), (_RANKED.c.kind != 3) | (bindparam("keep") == 0)
-)
+        _delete_unused(conn, set(freed))
+        _set_has_steps(conn, run_ids, False)
+
+
+def _set_has_steps(conn: Connection, run_ids: Collection[int], value: bool) -> None:
+    if run_ids:
+        conn.execute(
+            "UPDATE runs SET has_steps = :value WHERE id IN :ids", ids=run_ids, value=value
+        )
+
+
+_FINISHED = "has_steps AND finished_at IS NOT NULL"
+# Trials and skipped runs are counted apart, so that they do not push out last night's inputs.
+# A webhook's body cannot be read again, so it stays for `retry` until a run has dealt with it.
+_KIND = """CASE
+    WHEN trial THEN 'trial'
+    WHEN trigger = 'webhook' AND status != 'ok' AND (status != 'skipped' OR digest IS NULL)
+        THEN 'unhandled'
+    WHEN status = 'skipped' THEN 'skipped'
+    ELSE 'other'
+END"""
+_SURPLUS = f"""
+    SELECT id FROM (
+        SELECT id, {_KIND} AS kind, row_number() OVER (
+            PARTITION BY job, {_KIND} ORDER BY finished_at DESC, id DESC
+        ) AS place
+        FROM runs WHERE {_FINISHED} AND job IN :jobs
+    ) AS ranked
+    WHERE place > :keep AND (kind != 'unhandled' OR :keep = 0)
+"""
 
 
 def surplus(conn: Connection, counts: Mapping[str, int]) -> list[int]:
@@ -290,8 +278,7 @@ def surplus(conn: Connection, counts: Mapping[str, int]) -> list[int]:
     return [
         run_id
         for count, jobs in by_count.items()
-        for some in chunks(jobs)
-        for run_id in conn.scalars(_SURPLUS, {"jobs": some, "keep": count})
+        for run_id in conn.column(_SURPLUS, jobs=jobs, keep=count)
     ]
 
 
@@ -302,20 +289,15 @@ def keep_last(conn: Connection, counts: Mapping[str, int]) -> None:
 
 def forget_finished(conn: Connection, run_ids: Sequence[int]) -> None:
     """For ids from an earlier transaction: `retry` may have opened one of them again."""
-    forget(conn, list(conn.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), _FINISHED))))
+    forget(conn, conn.column(f"SELECT id FROM runs WHERE id IN :ids AND {_FINISHED}", ids=run_ids))
 
 
-def _total(column: ColumnElement[int]) -> ColumnElement[int]:
-    return select(func.coalesce(func.sum(column), 0)).scalar_subquery()
-
-
-_STORED = select(_total(blobs.c.size) + _total(steps.c.size))
-_OLDEST_FIRST = select(runs.c.id).where(_FINISHED).order_by(runs.c.finished_at, runs.c.id)
 _WEIGHED_AT_ONCE = 500
 
 
 def stored_bytes(conn: Connection) -> int:
-    return int(conn.scalar(_STORED) or 0)
+    sizes = (conn.value(f"SELECT sum(size) FROM {table}") for table in ("blobs", "steps"))
+    return sum(int(size or 0) for size in sizes)
 
 
 def keep_within(conn: Connection, most_bytes: int) -> None:
@@ -329,10 +311,10 @@ def keep_within(conn: Connection, most_bytes: int) -> None:
     # A run that could not fit even alone must not push out all the others.
     if too_large := _too_large(conn, goal):
         forget_finished(conn, too_large)
-        held = select(run_blobs.c.hash).where(run_blobs.c.run_id.in_(too_large))
-        aside = conn.scalar(select(func.sum(blobs.c.size)).where(blobs.c.hash.in_(held)))
+        held = "hash IN (SELECT hash FROM run_blobs WHERE run_id IN :ids)"
+        aside = conn.value(f"SELECT sum(size) FROM blobs WHERE {held}", ids=too_large)
         excess = stored_bytes(conn) - int(aside or 0) - goal
-    oldest = conn.scalars(_OLDEST_FIRST).all()
+    oldest = conn.column(f"SELECT id FROM runs WHERE {_FINISHED} ORDER BY finished_at, id")
     for start in range(0, len(oldest), _WEIGHED_AT_ONCE):
         chosen = []
         for run_id, freed in _freed_by(conn, oldest[start : start + _WEIGHED_AT_ONCE]).items():
@@ -346,27 +328,28 @@ def keep_within(conn: Connection, most_bytes: int) -> None:
 
 def _too_large(conn: Connection, most_bytes: int) -> list[int]:
     """Only large blobs are added up, which spares a join of all the small ones."""
-    large = select(blobs.c.hash).where(blobs.c.size > most_bytes // 1000)
-    size = select(blobs.c.size).where(blobs.c.hash == run_blobs.c.hash).scalar_subquery()
-    query = select(run_blobs.c.run_id).where(run_blobs.c.hash.in_(large.correlate(None)))
-    return list(
-        conn.scalars(query.group_by(run_blobs.c.run_id).having(func.sum(size) > most_bytes))
-    )
+    query = """
+        SELECT run_id FROM run_blobs WHERE hash IN (SELECT hash FROM blobs WHERE size > :large)
+        GROUP BY run_id HAVING sum((SELECT size FROM blobs WHERE hash = run_blobs.hash)) > :most
+    """
+    return conn.column(query, large=most_bytes // 1000, most=most_bytes)
 
 
 def _freed_by(conn: Connection, run_ids: Sequence[int]) -> dict[int, int]:
     """The bytes that forgetting each run frees, in this order. A shared blob goes with the last."""
     freed = dict.fromkeys(run_ids, 0)
-    own = select(steps.c.run_id, func.sum(steps.c.size)).where(steps.c.run_id.in_(run_ids))
-    for run_id, size in conn.execute(own.group_by(steps.c.run_id)):
+    own = "SELECT run_id, sum(size) FROM steps WHERE run_id IN :ids GROUP BY run_id"
+    for run_id, size in conn.execute(own, ids=run_ids):
         freed[run_id] = int(size)
-    other = run_blobs.alias()
-    only_theirs = ~exists().where(other.c.hash == blobs.c.hash, other.c.run_id.not_in(run_ids))
-    used = select(run_blobs.c.run_id, blobs.c.hash, blobs.c.size).where(
-        run_blobs.c.run_id.in_(run_ids), run_blobs.c.hash == blobs.c.hash, only_theirs
-    )
+    only_theirs = """
+        SELECT run_id, hash, size FROM run_blobs JOIN blobs USING (hash)
+        WHERE run_id IN :ids AND NOT EXISTS (
+            SELECT 1 FROM run_blobs AS other
+            WHERE other.hash = blobs.hash AND NOT other.run_id IN :ids
+        )
+    """
     place = {run_id: index for index, run_id in enumerate(run_ids)}
-    in_order = sorted(conn.execute(used), key=lambda row: place[row.run_id])
-    for last in {row.hash: row for row in in_order}.values():
-        freed[last.run_id] += last.size
+    in_order = sorted(conn.execute(only_theirs, ids=run_ids), key=lambda row: place[row[0]])
+    for run_id, size in {name: (run_id, size) for run_id, name, size in in_order}.values():
+        freed[run_id] += size
     return freed

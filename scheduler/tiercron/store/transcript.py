@@ -9,15 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from sqlalchemy import Connection, select
-
 from tiercron.core.message_forms import describe, message_from_json
 from tiercron.core.messages import Message, Reasoning, ToolCall
 from tiercron.core.outcomes import OPENING, TURNS, StepStatus, call_key
 from tiercron.store import steps as stored_steps
 from tiercron.store.blobs import Document, unpack
-from tiercron.store.sql import rows
-from tiercron.store.tables import Attempt, Step, attempts, steps
+from tiercron.store.connection import Connection
+from tiercron.store.sql import escaped
+from tiercron.store.tables import Attempt, Step
 
 _LONGEST = 2000
 
@@ -87,18 +86,17 @@ def read(conn: Connection, run_id: int, under: str = "") -> Transcript | None:
 
     Raises ValueError if a step cannot be read.
     """
-    its = stored_steps.SUMMARY.where(steps.c.run_id == run_id)
-    if not (opening := rows(Step, conn.execute(its.where(steps.c.key == under + OPENING)))):
+    if not (opening := stored_steps.named(conn, run_id, under + OPENING)):
         return None
-    found = its.where(steps.c.key.startswith(under + TURNS, autoescape=True))
+    turns = f"{escaped(under + TURNS)}%"
+    found = stored_steps.summaries(conn, run_id, "key LIKE :turns ESCAPE '/'", turns=turns)
     # Attempts outlast their steps, so a run that was begun anew has older ones with the same keys.
-    made = select(attempts).where(
-        attempts.c.run_id == run_id,
-        attempts.c.step.startswith(under + TURNS, autoescape=True),
-        attempts.c.at >= opening[0].started_at,
-    )
-    in_order = rows(Attempt, conn.execute(made.order_by(attempts.c.at, attempts.c.id)))
-    return _Reader(conn, opening + rows(Step, conn.execute(found)), in_order).transcript(under)
+    query = """
+        SELECT * FROM attempts WHERE run_id = :run AND step LIKE :turns ESCAPE '/' AND at >= :began
+        ORDER BY at, id
+    """
+    made = conn.rows(Attempt, query, run=run_id, turns=turns, began=opening.started_at)
+    return _Reader(conn, [opening, *found], made).transcript(under)
 
 
 def _excerpt(text: str) -> Excerpt:

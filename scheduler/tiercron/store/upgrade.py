@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from sqlalchemy import Connection, text
 
 from tiercron.core.clock import system_clock
 from tiercron.core.errors import StoreError
 from tiercron.store import migrations, owners, postgres
+from tiercron.store.connection import Connection
 from tiercron.store.migrations.progress import Progress
 
 _LEASE = 15  # As long as any version's lease lasts without being renewed.
@@ -18,12 +18,11 @@ _LOOK_EVERY = 0.2
 _UPGRADE_KEY = 0x7469657275706772  # "tierupgr"
 # Limits that suit short transactions, ours or the administrator's, would end a long upgrade.
 # One limit stays, so that a host that freezes in the middle does not keep its locks for ever.
-_LIFT_TIMEOUTS = text("""
+_LIFT_TIMEOUTS = """
     SELECT set_config(name, CASE WHEN starts_with(name, 'idle') THEN '2min' ELSE '0' END, true)
     FROM pg_settings WHERE name IN
         ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')
-""")
-_LEASES = text("SELECT id, pid, host, lease_until FROM owners WHERE lease_until > :now")
+"""
 _WAITING = "waiting for another process, which is upgrading it"
 
 
@@ -40,12 +39,21 @@ def upgrade(conn: Connection, name: str, place: Path | str, progress: Progress) 
     """Processes that start together take turns, and all but the first find nothing to do."""
     if migrations.version(conn, name):
         progress.doing = _WAITING
-    with _turn(conn, place):
+    elif isinstance(place, Path):
+        with _turn(conn, place):
+            if not migrations.version(conn, name):
+                migrations.create_latest(conn)
+    if migrations.version(conn, name) == migrations.LATEST:
+        return
+    with migrations.migrating(conn, progress) as migrate, _turn(conn, place):
         found = migrations.version(conn, name)
         if found == migrations.LATEST:
             return
         if not found:
-            _create(conn, place, progress)
+            _begin(conn, place)
+            postgres.install_queue(conn)
+            migrate(migrations.LATEST)
+            conn.driver.commit()
             return
         with _no_daemon(name, place):
             progress.doing = "making sure that the older tiercron has stopped"
@@ -53,26 +61,14 @@ def upgrade(conn: Connection, name: str, place: Path | str, progress: Progress) 
             _begin(conn, place)
             _leases(conn, name, place, ended)
             progress.doing = "changing the tables"
-            migrations.upgrade(conn, progress)
+            migrate(migrations.LATEST)
             progress.doing = "saving"
-            conn.commit()
-
-
-def _create(conn: Connection, place: Path | str, progress: Progress) -> None:
-    if isinstance(place, Path):
-        conn.exec_driver_sql("PRAGMA journal_mode=WAL").all()
-    _begin(conn, place)
-    if isinstance(place, str):
-        postgres.install_queue(conn)
-        migrations.upgrade(conn, progress)
-    else:
-        migrations.create_latest(conn)
-    conn.commit()
+            conn.driver.commit()
 
 
 def _begin(conn: Connection, place: Path | str) -> None:
     if isinstance(place, Path):
-        conn.exec_driver_sql("BEGIN IMMEDIATE")
+        conn.execute("BEGIN IMMEDIATE")
     else:
         postgres.take_write_lock(conn)
         conn.execute(_LIFT_TIMEOUTS)  # Again, since a wait for a frozen host rolls back.
@@ -85,8 +81,8 @@ def _turn(conn: Connection, place: Path | str) -> Iterator[None]:
         with FileLock(place.with_name("migrate.lock"), mode=0o600):
             yield
     else:
-        while not conn.scalar(text(f"SELECT pg_try_advisory_xact_lock({_UPGRADE_KEY})")):
-            conn.rollback()
+        while not conn.value(f"SELECT pg_try_advisory_xact_lock({_UPGRADE_KEY})"):
+            conn.driver.rollback()
             time.sleep(_LOOK_EVERY)
         conn.execute(_LIFT_TIMEOUTS)
         yield
@@ -122,7 +118,7 @@ def _leases(
 ) -> set[tuple[str, float]]:
     """Those that have not ended. Raises if one has been taken or renewed since `known`."""
     now = system_clock() if isinstance(place, Path) else owners.server_time(conn)
-    found = conn.execute(_LEASES, {"now": now}).all()
+    found = owners.leased(conn, now)
     for row in found:
         if known is not None and (row.id, row.lease_until) not in known:
             raise StillInUse(name, f"pid {row.pid} on {row.host}")

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from sqlalchemy import Connection, bindparam, func, insert, select
-
 from tiercron.config.job import Job
 from tiercron.core.outcomes import Trigger
-from tiercron.store import marks, runs, slots, steps, tables
+from tiercron.store import marks, runs, slots, steps
+from tiercron.store.connection import Connection
+from tiercron.store.sql import insert_one
 from tiercron.store.steps import NewStep
 
 MOST_QUEUED = 1000
@@ -28,13 +28,9 @@ class EventRefusal(Enum):
     WITHDRAWN = auto()
 
 
-_run = tables.runs.c
-_ITS = _run.job == bindparam("job")
-_KNOWN = select(_run.id).where(_ITS, _run.trigger == Trigger.WEBHOOK, _run.key == bindparam("key"))
 # Waiting runs count too, or an outage would let any number pile up. `coalesce` keeps the planner
 # on the index of this job's unfinished runs.
-_QUEUED = select(func.count()).where(_ITS, runs.OPEN, func.coalesce(_run.owner, "") == "")
-_INSERT = insert(tables.runs).returning(_run.id)
+_QUEUED = f"SELECT count(*) FROM runs WHERE job = :job AND {runs.OPEN} AND coalesce(owner, '') = ''"
 
 
 def accept(conn: Connection, events: list[Event]) -> list[int | EventRefusal]:
@@ -43,19 +39,19 @@ def accept(conn: Connection, events: list[Event]) -> list[int | EventRefusal]:
     payloads: list[tuple[int, NewStep]] = []
 
     def run_for(job: Job, key: str | None, payload: NewStep | None) -> int | EventRefusal:
-        if key and (known := conn.scalar(_KNOWN, {"job": job.name, "key": key})):
-            return int(known)
+        if key and (known := runs.find(conn, job.name, Trigger.WEBHOOK, key)):
+            return known.id
         if payload is None:
             return EventRefusal.WITHDRAWN
         if not job.enabled:
             return EventRefusal.DISABLED
         if job.name not in queued:
-            queued[job.name] = conn.execute(_QUEUED, {"job": job.name}).scalar_one()
+            queued[job.name] = conn.value(_QUEUED, job=job.name) or 0
         if queued[job.name] >= MOST_QUEUED:
             return EventRefusal.QUEUE_FULL
         queued[job.name] += 1
         row = runs.triggered(job, Trigger.WEBHOOK, key, payload.started_at, payload.started_at)
-        run_id: int = conn.execute(_INSERT, row | {"has_steps": True}).scalar_one()
+        run_id = insert_one(conn, "runs", row | {"has_steps": True})
         payloads.append((run_id, marks.as_given(job, payload)))
         return run_id
 

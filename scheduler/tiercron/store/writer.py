@@ -10,10 +10,9 @@ from itertools import count
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from uuid import uuid4
 
-from sqlalchemy import Connection
-
 from tiercron.core.errors import StoreError, TiercronError
 from tiercron.core.logs import log
+from tiercron.store.connection import Connection
 from tiercron.store.database import Database, StateLost, StoreDown, Transaction
 
 P = ParamSpec("P")

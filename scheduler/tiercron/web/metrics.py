@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from sqlalchemy import Connection
 
 from tiercron.core.outcomes import UNFINISHED, Outcome, Status
 from tiercron.daemon.service import Daemon
 from tiercron.failover.overview import EVERY_KEY, overview
 from tiercron.health.verdict import State
 from tiercron.store import keys, outbox, spending
+from tiercron.store.connection import Connection
 from tiercron.store.dashboard import metrics
 from tiercron.store.dashboard.metrics import Place
 from tiercron.web.state import health_of

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection
-
 from tiercron.config.catalog import Catalog
 from tiercron.core.outcomes import LOST, Status
 from tiercron.health.timetables import slot_after
+from tiercron.store.connection import Connection
 from tiercron.store.dashboard import timeline
 from tiercron.store.dashboard.timeline import HOUR, HOURS, Group
 from tiercron.store.tables import Run

@@ -1,11 +1,10 @@
 """The home's health as this daemon sees it."""
 
-from sqlalchemy import Connection
-
 from tiercron.daemon.service import Daemon
 from tiercron.health.home import Health, read_health
 from tiercron.runs.template_checks import first_problems
 from tiercron.store import owners
+from tiercron.store.connection import Connection
 
 
 def health_of(daemon: Daemon) -> Health:

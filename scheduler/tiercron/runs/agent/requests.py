@@ -2,16 +2,15 @@
 
 import re
 
-from sqlalchemy import Connection
-
 from tiercron.core.message_forms import message_from_json, message_to_json
 from tiercron.core.messages import Message
 from tiercron.core.outcomes import ITEM_STEPS, OPENING, TURNS, StepStatus, call_key
 from tiercron.runs.agent import results, summary
 from tiercron.runs.agent.opening import Opening
 from tiercron.runs.agent.turns import calls_in
-from tiercron.store import run_details, steps
+from tiercron.store import steps
 from tiercron.store.blobs import Document
+from tiercron.store.connection import Connection
 
 _KEY = re.compile(rf"((?:{ITEM_STEPS}\d+/)?)((?:{TURNS}.+/)?){TURNS}(\d+)(?:/tool/(\d+)-[\w-]+)?")
 _REPAIR = "[The answer did not fit, so the model was told why, in words that are not stored.]"
@@ -35,7 +34,7 @@ class _Conversation:
 
     def _ended(self, key: str) -> tuple[Document, str | None] | None:
         """The result and the digest of a step that has ended well."""
-        step = run_details.step_named(self._conn, self._run_id, self._item + key)
+        step = steps.named(self._conn, self._run_id, self._item + key)
         if not step or step.status != StepStatus.OK:
             return None
         return steps.whole(self._conn, self._run_id, step.key)[1], step.digest

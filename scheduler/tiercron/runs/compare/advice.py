@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
-
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.messages import Hop, Usage
@@ -17,6 +15,7 @@ from tiercron.runs.forecast import MONTH, Forecast, forecast, share_paid
 from tiercron.runs.prepared import PreparedJob
 from tiercron.runs.steps import digest_of
 from tiercron.store import evidence, reports
+from tiercron.store.connection import Connection
 from tiercron.store.tables import Evidence
 
 

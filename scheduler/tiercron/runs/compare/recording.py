@@ -2,13 +2,12 @@
 
 import json
 
-from sqlalchemy import Connection
-
 from tiercron.runs.compare.advice import basis_of
 from tiercron.runs.compare.plan import ComparisonPlan
 from tiercron.runs.compare.replay import Score
 from tiercron.runs.compare.verdicts import Verdict
 from tiercron.store import evidence
+from tiercron.store.connection import Connection
 from tiercron.store.tables import Evidence
 
 

@@ -7,8 +7,6 @@ from functools import partial
 from hashlib import sha256
 from shlex import quote
 
-from sqlalchemy import Connection
-
 from tiercron.config.job import PAYLOAD, CommandInput, Input, JobInput, UrlInput
 from tiercron.core.errors import Failed, NotNow, without_quotes
 from tiercron.core.messages import Image
@@ -26,6 +24,7 @@ from tiercron.runs.silence import is_asleep
 from tiercron.runs.steps import ClaimLost, StepNotes, digest_of
 from tiercron.store import marks, outputs
 from tiercron.store.blobs import Document
+from tiercron.store.connection import Connection
 from tiercron.store.tables import Run
 
 _AT_ONCE = 8

@@ -4,8 +4,6 @@ import asyncio
 import json
 from collections.abc import Callable
 
-from sqlalchemy import Connection
-
 from tiercron.alerts.subjects import Kind
 from tiercron.config.job import JobInput
 from tiercron.core.clock import span, wall
@@ -16,6 +14,7 @@ from tiercron.core.spool import LARGE
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.memory import Intake
 from tiercron.store import followers, outputs
+from tiercron.store.connection import Connection
 from tiercron.store.tables import Run
 
 

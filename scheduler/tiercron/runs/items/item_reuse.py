@@ -3,12 +3,11 @@
 import json
 from hashlib import sha256
 
-from sqlalchemy import Connection
-
 from tiercron.core.outcomes import OUTPUT, StepStatus
 from tiercron.runs.items.item_lists import ItemList
 from tiercron.store import blobs, items, steps
 from tiercron.store.blobs import Document
+from tiercron.store.connection import Connection
 from tiercron.store.tables import Run
 
 Answers = dict[bytes, tuple[Document, str | None]]

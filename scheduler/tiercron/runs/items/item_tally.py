@@ -6,14 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
-
 from tiercron.core.errors import Blocked, Failed, without_quotes
 from tiercron.core.outcomes import OUTPUT, ItemStatus, StepStatus
 from tiercron.core.redaction import printable
 from tiercron.runs.steps import stored_failure
 from tiercron.store import blobs, steps
 from tiercron.store.blobs import Document
+from tiercron.store.connection import Connection
 from tiercron.store.steps import NewStep
 from tiercron.store.tables import Step
 

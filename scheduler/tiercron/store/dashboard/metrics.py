@@ -1,23 +1,11 @@
 """Follow the ledger forward, for the metrics' counters."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Connection,
-    Table,
-    bindparam,
-    func,
-    select,
-)
-
+from tiercron.store.connection import Connection
 from tiercron.store.runs import OPEN, REAL
-from tiercron.store.sql import chunks
-from tiercron.store.tables import attempts, runs
-
-_NAMES: Any = bindparam("names", expanding=True)
+from tiercron.store.sql import whole_sums
 
 
 class Place(NamedTuple):
@@ -29,31 +17,19 @@ class Place(NamedTuple):
     """Status by id."""
 
 
-_PLACE = select(*(select(func.max(table.c.id)).scalar_subquery() for table in (runs, attempts)))
-_UNFINISHED = select(runs.c.id, runs.c.status).where(OPEN)
-
-
 def place(conn: Connection) -> Place:
-    run, attempt = (last or 0 for last in conn.execute(_PLACE).one())
-    unfinished = {id_: status for id_, status in conn.execute(_UNFINISHED) if id_ <= run}
-    return Place(run, attempt, unfinished)
-
-
-def _between(table: Table) -> ColumnElement[bool]:
-    return (table.c.id > bindparam("after")) & (table.c.id <= bindparam("up_to"))
-
-
-_ENDINGS = select(runs.c.id, runs.c.status, runs.c.degraded, runs.c.slots).where(~OPEN, REAL)
-_NEW_ENDINGS = _ENDINGS.where(_between(runs)).execution_options(yield_per=1000)
-_LATE_ENDINGS = _ENDINGS.where(runs.c.id.in_(_NAMES))
+    last_ids = "SELECT (SELECT max(id) FROM runs), (SELECT max(id) FROM attempts)"
+    run, attempt = (last or 0 for last in conn.one(last_ids))
+    unfinished = conn.execute(f"SELECT id, status FROM runs WHERE {OPEN}")
+    return Place(run, attempt, {id_: status for id_, status in unfinished if id_ <= run})
 
 
 def endings(conn: Connection, old: Place, new: Place) -> Iterator[tuple[str, bool, int]]:
     """The status, `degraded` and number of slots of each run that ended between two places."""
-    asked: list[tuple[Any, dict[str, Any]]]
-    asked = [(_LATE_ENDINGS, {"names": ids}) for ids in chunks([*old.unfinished])]
-    for query, values in (*asked, (_NEW_ENDINGS, {"after": old.run, "up_to": new.run})):
-        for run_id, status, degraded, slots in conn.execute(query, values):
+    ended = f"SELECT id, status, degraded, slots FROM runs WHERE NOT {OPEN} AND {REAL}"
+    values = {"ids": old.unfinished.keys(), "after": old.run, "up_to": new.run}
+    for which in "id IN :ids", "id > :after AND id <= :up_to":
+        for run_id, status, degraded, slots in conn.execute(f"{ended} AND {which}", **values):
             if run_id not in new.unfinished:  # If it has ended just now, it is read next time.
                 yield status, degraded, slots
 
@@ -68,23 +44,12 @@ class Traffic(NamedTuple):
     unpriced: int
 
 
-_TRAFFIC = (
-    select(
-        attempts.c.provider,
-        attempts.c.outcome,
-        func.count(),
-        func.sum(attempts.c.input_tokens).cast(BigInteger),
-        func.sum(attempts.c.output_tokens).cast(BigInteger),
-        func.coalesce(func.sum(attempts.c.cost_usd), 0),
-        func.count().filter(
-            attempts.c.cost_usd.is_(None), attempts.c.input_tokens + attempts.c.output_tokens > 0
-        ),
-    )
-    .where(_between(attempts), attempts.c.key.is_not(None))
-    .group_by(attempts.c.provider, attempts.c.outcome)
-)
-
-
 def traffic(conn: Connection, old: Place, new: Place) -> list[Traffic]:
-    found = conn.execute(_TRAFFIC, {"after": old.attempt, "up_to": new.attempt})
-    return [Traffic._make(row) for row in found]
+    query = f"""
+        SELECT provider, outcome, count(*), {whole_sums("input_tokens", "output_tokens")},
+            coalesce(sum(cost_usd), 0),
+            count(*) FILTER (WHERE cost_usd IS NULL AND input_tokens + output_tokens > 0)
+        FROM attempts WHERE id > :after AND id <= :up_to AND key IS NOT NULL
+        GROUP BY provider, outcome
+    """
+    return list(map(Traffic._make, conn.execute(query, after=old.attempt, up_to=new.attempt)))

@@ -4,66 +4,39 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Connection,
-    Integer,
-    bindparam,
-    case,
-    func,
-    literal_column,
-    select,
-)
-
-from tiercron.core.outcomes import ITEM_STEPS, OPENING, OUTPUT, StepStatus
+from tiercron.core.outcomes import ITEM_STEPS, OPENING, OUTPUT
 from tiercron.store.blobs import unpack
+from tiercron.store.connection import Connection
 from tiercron.store.reports import Total
-from tiercron.store.runs import SUMMARY
-from tiercron.store.sql import rows
+from tiercron.store.sql import whole_sums
 from tiercron.store.steps import OF_AN_ITEM, VERSION
-from tiercron.store.tables import Run, attempts, runs, steps
-
-
-def _unless_sensitive(name: str) -> ColumnElement[str]:
-    start = func.substr(runs.c[name], 1, bindparam("most", type_=Integer))
-    return case((runs.c.sensitive_reason.is_(None), start)).label(name)
-
-
-_SHOWN = select(
-    *(column for column in SUMMARY if column.name != "title"),
-    _unless_sensitive("title"),
-    _unless_sensitive("output"),
-).where(runs.c.id == bindparam("run"))
+from tiercron.store.tables import Run
 
 
 def run_to_show(conn: Connection, run_id: int, most_chars: int) -> Run | None:
     """A sensitive run's title and output never leave the database."""
-    found = rows(Run, conn.execute(_SHOWN, {"run": run_id, "most": most_chars}))
-    return found[0] if found else None
-
-
-_CHARGES = select(
-    case((attempts.c.step.startswith(ITEM_STEPS), ITEM_STEPS), else_=attempts.c.step).label("part"),
-    func.count(),
-    func.sum(attempts.c.input_tokens).cast(BigInteger),
-    func.sum(attempts.c.output_tokens).cast(BigInteger),
-    func.coalesce(func.sum(attempts.c.cost_usd), 0),
-    # Earlier formats stored no assumption.
-    func.count(
-        case(
-            (attempts.c.assumed_usd.is_not(None), 1),
-            (attempts.c.cost_usd.is_(None) & (attempts.c.input_tokens > 0), 1),
-        )
-    ),
-    func.coalesce(func.sum(attempts.c.assumed_usd), 0),
-)
-_BY_STEP = _CHARGES.where(attempts.c.run_id == bindparam("run")).group_by(literal_column("part"))
+    query = f"""
+        SELECT {Run.columns_but("title", "output")},
+            CASE WHEN sensitive_reason IS NULL THEN substr(title, 1, :most) END AS title,
+            CASE WHEN sensitive_reason IS NULL THEN substr(output, 1, :most) END AS output
+        FROM runs WHERE id = :id
+    """
+    return conn.row(Run, query, id=run_id, most=most_chars)
 
 
 def costs_by_step(conn: Connection, run_id: int) -> dict[str, Total]:
     """The steps of all items count as one, whose key is ITEM_STEPS."""
-    return {row.part: Total(*row) for row in conn.execute(_BY_STEP, {"run": run_id})}
+    # Earlier formats stored no assumption.
+    query = f"""
+        SELECT CASE WHEN step LIKE '{ITEM_STEPS}%' THEN '{ITEM_STEPS}' ELSE step END AS part,
+            count(*), {whole_sums("input_tokens", "output_tokens")}, coalesce(sum(cost_usd), 0),
+            count(*) FILTER (
+                WHERE assumed_usd IS NOT NULL OR cost_usd IS NULL AND input_tokens > 0
+            ),
+            coalesce(sum(assumed_usd), 0)
+        FROM attempts WHERE run_id = :run GROUP BY part
+    """
+    return {row[0]: Total(*row) for row in conn.execute(query, run=run_id)}
 
 
 class ItemStep(NamedTuple):
@@ -77,30 +50,22 @@ class ItemStep(NamedTuple):
     """The packed result of a step that failed."""
 
 
-_ITS = steps.c.run_id == bindparam("run"), steps.c.version == VERSION
-_ITEM_STEPS = select(
-    *steps.c[ItemStep._fields[:-1]], case((steps.c.status == StepStatus.FAILED, steps.c.result))
-).where(
-    *_ITS,
-    OF_AN_ITEM,
-    steps.c.key.endswith(OUTPUT)
-    | steps.c.key.endswith(OPENING)
-    | steps.c.sensitive_reason.is_not(None),
-)
+_ITS = f"steps WHERE run_id = :run AND version = {VERSION}"
 
 
 def item_steps(conn: Connection, run_id: int) -> list[ItemStep]:
     """Those that tell how far each item has come, and whether it is sensitive."""
-    return list(map(ItemStep._make, conn.execute(_ITEM_STEPS, {"run": run_id}).all()))
-
-
-_ANSWERS = select(steps.c.key, steps.c.result).where(
-    *_ITS, steps.c.status == StepStatus.OK, steps.c.key.in_(bindparam("keys", expanding=True))
-)
+    query = f"""
+        SELECT {", ".join(ItemStep._fields[:-1])}, CASE WHEN status = 'failed' THEN result END
+        FROM {_ITS} AND {OF_AN_ITEM}
+            AND (key LIKE '%{OUTPUT}' OR key LIKE '%{OPENING}' OR sensitive_reason IS NOT NULL)
+    """
+    return list(map(ItemStep._make, conn.execute(query, run=run_id)))
 
 
 def item_answers(conn: Connection, run_id: int, numbers: Sequence[int]) -> dict[int, str]:
-    """For up to some thousands of items. Raises ValueError if an answer cannot be read."""
+    """Raises ValueError if an answer cannot be read."""
     keys = {f"{ITEM_STEPS}{number}/{OUTPUT}": number for number in numbers}
-    found = conn.execute(_ANSWERS, {"run": run_id, "keys": list(keys)}).all()
+    query = f"SELECT key, result FROM {_ITS} AND status = 'ok' AND key IN :keys"
+    found = conn.tuples(query, run=run_id, keys=keys.keys())
     return {keys[key]: unpack(conn, json.loads(result)["text"]) for key, result in found}

@@ -1,24 +1,35 @@
 """Alembic migrations. A revision is a file `versions/NNNN_what.py` whose id is its number."""
 
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from sqlalchemy import Connection, Index, inspect
-from sqlalchemy.schema import CreateTable
-
 from tiercron.core.errors import StoreError
+from tiercron.store.connection import Connection
 from tiercron.store.migrations.progress import Progress
-from tiercron.store.tables import metadata
+from tiercron.store.sql import has_table
 
 _FOLDER = Path(__file__).parent
+_SCHEMA = _FOLDER / "schema.sql"
 _KNOWN = sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
 LATEST = _KNOWN[-1]
 
 
+class Refused(Exception):
+    """The database will not make a change, as when someone has made a view on our tables."""
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(" ".join(str(cause).splitlines()[:2]))
+        self.cause = cause
+
+
 def version(conn: Connection, name: str) -> str | None:
     """None for a database with no tables. Asked without Alembic, which is slow to import."""
-    if not inspect(conn).has_table("alembic_version"):
+    if not has_table(conn, "alembic_version"):
         return None
-    found: str | None = conn.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    found: str | None = conn.value("SELECT version_num FROM alembic_version")
     if found not in _KNOWN:
         raise StoreError(
             f"{name} has format {found}, from a newer tiercron (this one knows up to "
@@ -27,27 +38,37 @@ def version(conn: Connection, name: str) -> str | None:
     return found
 
 
+def tables() -> list[str]:
+    """Ours, in the latest format."""
+    names = re.findall(r"CREATE TABLE (\w+)", _SCHEMA.read_text())
+    return [name for name in names if name != "alembic_version"]
+
+
 def create_latest(conn: Connection) -> None:
-    """Make a new SQLite database without Alembic, whose 14 MB a daemon would keep for good."""
-    for table in metadata.sorted_tables:
-        conn.execute(CreateTable(table))
-        # Of two indexes that look equally good, SQLite takes the newer. That must be the partial.
-        for index in sorted(table.indexes, key=_partial_last):
-            index.create(conn)
-    conn.exec_driver_sql(
-        "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
-    )
-    conn.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (LATEST,))
+    """Make a new SQLite database without Alembic, whose 27 MB a daemon would keep for good."""
+    stamp = f"INSERT INTO alembic_version VALUES ('{LATEST}');"
+    conn.execute("PRAGMA journal_mode=WAL").fetchall()
+    conn.driver.executescript(f"BEGIN IMMEDIATE; {_SCHEMA.read_text()} {stamp} COMMIT;")
 
 
-def _partial_last(index: Index) -> tuple[bool, str]:
-    return index.dialect_options["sqlite"]["where"] is not None, str(index.name)
+@contextmanager
+def migrating(conn: Connection, progress: Progress) -> Iterator[Callable[[str], None]]:
+    """Gives a function that upgrades to a format, within the transaction that is open then.
 
-
-def upgrade(conn: Connection, progress: Progress, to: str = LATEST) -> None:
+    Entering and leaving roll back whatever is not committed.
+    """
     from alembic import command
     from alembic.config import Config
+    from sqlalchemy import StaticPool, create_engine, exc
 
-    config = Config(attributes={"connection": conn, "progress": progress})
-    config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
-    command.upgrade(config, to)
+    url = "postgresql+psycopg://" if conn.is_postgres else "sqlite://"
+    engine = create_engine(url, creator=lambda: conn.driver, poolclass=StaticPool)
+    try:
+        with engine.connect() as bind:
+            bind.begin()  # Or Alembic would commit by itself.
+            config = Config(attributes={"bind": bind, "conn": conn, "progress": progress})
+            config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
+            yield partial(command.upgrade, config)
+    except exc.DBAPIError as error:
+        assert isinstance(error.orig, Exception)
+        raise Refused(error.orig) from None

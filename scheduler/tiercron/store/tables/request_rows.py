@@ -1,123 +1,78 @@
 """Requests to models: attempts, money, batches, keys and cooldowns."""
 
-from sqlalchemy import BigInteger, Double, Index
-
-from tiercron.store.tables.declaring import (
-    Base,
-    Prose,
-    auto_id,
-    big,
-    column,
-    default_live,
-    partial_index,
-    prose,
-    real,
-)
+from tiercron.store.tables.row import Row
 
 
-class Attempt(Base):
-    __tablename__ = "attempts"
-    __table_args__ = (Index("attempts_run", "run_id", "at"),)
-
-    id: int = auto_id()
-    run_id: int | None = big()
+class Attempt(Row, table="attempts"):
+    id: int
+    run_id: int | None
     job: str
-    task: str = prose()
-    at: float = real()
-    seconds: float = real()
+    task: str
+    at: float
+    seconds: float
     provider: str
-    model: str = prose()
+    model: str
     key: str | None
     outcome: str
     http_status: int | None
-    detail: str = prose()
-    input_tokens: int = big()
-    output_tokens: int = big()
-    cache_read_tokens: int = big()
-    cache_write_tokens: int = big()
-    cost_usd: float | None = real()
-    assumed_usd: float | None = real()
+    detail: str
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: float | None
+    assumed_usd: float | None
     """If the cost is not known in full: what budgets charged for the rest."""
-    step: str = column(Prose, server_default="")
+    step: str
     """The key of the run's step that made it; empty outside runs."""
     reservation_id: str | None
     """Set if it stands in for a request whose result was never stored: see `spending.forfeit`."""
-    mode: str = default_live()
+    mode: str
 
 
-class Spend(Base):
-    """Daily totals, once for the home and once each by job, model and key."""
-
-    __tablename__ = "spend"
-    __table_args__ = (Index("spend_day", "dimension", "day"),)
-
-    dimension: str = column(primary_key=True)
-    name: str = column(primary_key=True)
-    day: str = column(primary_key=True)
-    requests: int = big()
-    input_tokens: int = big()
-    output_tokens: int = big()
-    cost_usd: float = real()
-    unpriced: int = big()
-    """Billed requests whose cost is unknown."""
-    assumed_usd: float = real()
-    """What budgets charged for those: their reservations."""
-    saved_usd: float = column(Double, server_default="0")
-    """What batches and flex calls would have cost more as live calls."""
-
-
-class Reservation(Base):
+class Reservation(Row, table="reservations"):
     """Money set aside for a request that is under way, and what its attempt would say."""
 
-    __tablename__ = "reservations"
-
-    id: str = column(primary_key=True)
+    id: str
     owner: str
     job: str
     day: str
-    usd: float = real()
-    run_id: int | None = big()
-    step: str = column(Prose, server_default="")
-    task: str = column(Prose, server_default="")
-    provider: str = column(server_default="")
-    model: str = column(Prose, server_default="")
-    at: float = column(Double, server_default="0")
-    mode: str = default_live()
+    usd: float
+    run_id: int | None
+    step: str
+    task: str
+    provider: str
+    model: str
+    at: float
+    mode: str
 
 
-class BatchRow(Base):
+class BatchRow(Row, table="batches"):
     """Requests of one run that go to one model together. `store/batches.py` has its states."""
 
-    __tablename__ = "batches"
-    __table_args__ = (
-        Index("batches_run", "run_id"),
-        Index("batches_job", "job", "run_id"),
-        partial_index("batches_open", "next_at IS NOT NULL", "next_at"),
-    )
-
-    tag: str = column(primary_key=True)
+    tag: str
     """Our name for it, by which it is found again at the provider."""
-    run_id: int = big()
+    run_id: int
     job: str
     provider: str
-    model: str = prose()
+    model: str
     state: str
     awaited: bool
     """Its run still waits for it."""
     day: str
     """Whose budget admitted its lines."""
-    held_usd: float = real()
+    held_usd: float
     """The reservations of the lines that are not settled."""
     lines: int
-    size: int = big()
+    size: int
     ran: int
     """The lines that the provider has run, well or not."""
     answered: int
-    created_at: float = real()
-    cancel_at: float = real()
-    give_up_at: float = real()
+    created_at: float
+    cancel_at: float
+    give_up_at: float
     """When its run stops waiting for a cancel to take effect."""
-    next_at: float | None = real()
+    next_at: float | None
     """When it is looked at next. None once nothing is left to do."""
     owner: str | None
     key: str | None
@@ -130,80 +85,69 @@ class BatchRow(Base):
     """The provider's queue was full, so it is sent only when no other batch is out."""
     makes_room: bool
     """It is cancelled early, since a live call needs the money that it holds."""
-    sent_at: float | None = real()
+    sent_at: float | None
     provider_id: str | None
-    fault: str | None = prose()
+    fault: str | None
     """Why it has not answered all of its lines."""
 
 
-class BatchLine(Base):
+class BatchLine(Row, table="batch_lines"):
     """One request in a batch. It is kept until its run has no use for the result."""
 
-    __tablename__ = "batch_lines"
-    __table_args__ = (Index("batch_lines_tag", "tag"),)
-
-    run_id: int = column(BigInteger, primary_key=True)
-    id: str = column(primary_key=True)
+    run_id: int
+    id: str
     """A hash of its step and its request."""
     tag: str
-    step: str = prose()
-    at: float = real()
-    usd: float | None = real()
+    step: str
+    at: float
+    usd: float | None
     """Its reservation, if a budget applies."""
     request: bytes | None
     """Until it is settled. `failover/batches/forms.py` has its form, and that of `result`."""
     result: str | None
 
 
-class StoredKey(Base):
+class StoredKey(Row, table="credentials"):
     """A key from `auth add` or `auth login`."""
 
-    __tablename__ = "credentials"
-
-    provider: str = column(primary_key=True)
-    label: str = column(primary_key=True)
+    provider: str
+    label: str
     fingerprint: str
     """Of the first secret, so that an OAuth login stays one key through its refreshes."""
     secret: str
     oauth: bool
     refresh_token: str | None
-    expires_at: float | None = real()
-    lifetime: float | None = real()
-    refreshing_until: float | None = real()
-    added_at: float = real()
+    expires_at: float | None
+    lifetime: float | None
+    refreshing_until: float | None
+    added_at: float
 
 
-class ServerLogin(Base):
+class ServerLogin(Row, table="server_logins"):
     """One of the values that make up a login to an MCP server, as the SDK wrote it."""
 
-    __tablename__ = "server_logins"
-
-    server: str = column(primary_key=True)
-    key: str = column(primary_key=True)
+    server: str
+    key: str
     value: str
-    expires_at: float | None = real()
+    expires_at: float | None
 
 
-class KeyUse(Base):
-    __tablename__ = "key_use"
-
-    provider: str = column(primary_key=True)
-    fingerprint: str = column(primary_key=True)
+class KeyUse(Row, table="key_use"):
+    provider: str
+    fingerprint: str
     label: str
-    requests: int = big()
-    last_used: float = real()
+    requests: int
+    last_used: float
 
 
-class CooldownRow(Base):
-    __tablename__ = "cooldowns"
-
-    provider: str = column(primary_key=True)
-    fingerprint: str = column(primary_key=True)
-    model: str = column(primary_key=True)
-    host: str = column(primary_key=True)
+class CooldownRow(Row, table="cooldowns"):
+    provider: str
+    fingerprint: str
+    model: str
+    host: str
     reason: str
     http_status: int | None
-    since: float = real()
-    until: float = real()
-    probe_at: float | None = real()
+    since: float
+    until: float
+    probe_at: float | None
     strikes: int

@@ -1,38 +1,19 @@
 """Jobs, their runs, and what runs keep."""
 
-from sqlalchemy import BigInteger, Index
-
-from tiercron.store.tables.declaring import (
-    Base,
-    Prose,
-    auto_id,
-    big,
-    column,
-    partial_index,
-    prose,
-    real,
-)
-
-_NOTABLE = "finished_at IS NOT NULL AND (status != 'ok' OR degraded)"
-_NOT_OK = " OR ".join(
-    f"status = '{status}'" for status in ("failed", "blocked", "missed", "partial", "skipped")
-)
+from tiercron.store.tables.row import Row
 
 
-class JobState(Base):
-    __tablename__ = "jobs"
-    __table_args__ = (Index("jobs_follows", "follows"),)
-
-    name: str = column(primary_key=True)
+class JobState(Row, table="jobs"):
+    name: str
     schedule: str | None
     """The schedule and zone that `accounted` belongs to."""
-    accounted: float | None = real()
+    accounted: float | None
     """Every slot up to this instant has a row in `runs`."""
     paused: bool | None
     """False if it was resumed by name, which takes it out of the home's pause too."""
-    paused_until: float | None = real()
-    last_ok: int | None = big()
-    removed_at: float | None = real()
+    paused_until: float | None
+    last_ok: int | None
+    removed_at: float | None
     """Since when its file has been gone. The row stays for `retention`, in case it returns."""
     sensitive: bool | None
     """Its file says `sensitive: true`, and its earlier runs have been marked."""
@@ -42,52 +23,23 @@ class JobState(Base):
     """JSON: the targets that its file last named in `alerts.to`."""
 
 
-class HomePause(Base):
-    """The latest `pause --all`, in at most one row."""
-
-    __tablename__ = "home_pause"
-
-    paused: bool = column(primary_key=True)
-    paused_until: float | None = real()
-
-
-class JobVersion(Base):
-    __tablename__ = "job_versions"
-
-    hash: str = column(primary_key=True)
-    source: str = prose()
-
-
-class Run(Base):
+class Run(Row, table="runs"):
     """One run of a job, and its outcome.
 
     An unfinished run is in one of three places: held until `wake_at`, released (no `wake_at`, no
     `owner`), or claimed by its `owner`.
     """
 
-    __tablename__ = "runs"
-    __table_args__ = (
-        Index("runs_once", "job", "trigger", "key", unique=True),
-        Index("runs_job_slot", "job", "slot", "trial"),
-        Index("runs_slot", "slot", "trial"),
-        partial_index("runs_with_steps", "has_steps", "job", "id"),
-        partial_index("runs_open", "finished_at IS NULL", "owner", "wake_at", "slot"),
-        partial_index("runs_open_job", "finished_at IS NULL", "job", "finished_at", "slot"),
-        partial_index("runs_not_ok", _NOT_OK, "job", "status", "last_slot", "slot"),
-        partial_index("runs_notable", _NOTABLE, "status", "slot", "job"),
-        {"sqlite_autoincrement": True},
-    )
-
-    id: int = auto_id()
+    id: int
     job: str
     trigger: str
     key: str | None
     """What the trigger must not run twice for: a slot, the run before, or a webhook's event."""
     trial: bool
     """It delivers nothing, alerts nobody, and no other run sees its output."""
-    slot: float = real()
-    last_slot: float = real()
-    slots: int = big()
+    slot: float
+    last_slot: float
+    slots: int
     """Consecutive skipped or missed slots share a row: this many, from `slot` to `last_slot`."""
     status: str
     manual: bool
@@ -95,15 +47,15 @@ class Run(Base):
     serial: bool
     """Starts only when the job's earlier runs have finished."""
     label: str
-    deadline: float = real()
-    wake_at: float | None = real()
+    deadline: float
+    wake_at: float | None
     owner: str | None
     claim: str | None
     """New with each start. A write that brings another claim comes from a late owner."""
     interruptions: int
-    started_at: float | None = real()
-    waiting_since: float | None = real()
-    finished_at: float | None = real()
+    started_at: float | None
+    waiting_since: float | None
+    finished_at: float | None
     tier: str | None
     model: str | None
     degraded: bool
@@ -113,9 +65,9 @@ class Run(Base):
     """Of the inputs, for `when: changed`."""
     causes: str | None
     """The incidents that a waiting run waits on, one subject a line."""
-    reason: str | None = prose()
-    title: str | None = prose()
-    output: str | None = prose()
+    reason: str | None
+    title: str | None
+    output: str | None
     has_steps: bool
     job_version: str | None
     """The hash of the job's file as it was."""
@@ -130,32 +82,28 @@ class Run(Base):
     """Set while it waits as planned, and not because something is down."""
 
 
-class Confirmation(Base):
+class Confirmation(Row, table="confirmations"):
     """A tool call that a person must agree to. It is kept until its run has ended."""
 
-    __tablename__ = "confirmations"
-
-    run_id: int = column(BigInteger, primary_key=True)
-    key: str = column(primary_key=True)
+    run_id: int
+    key: str
     """Of the call's step."""
     digest: str
     """Of the call, so that a decision holds for nothing else."""
     tool: str
-    arguments: str = prose()
-    why: str = prose()
+    arguments: str
+    why: str
     """What a hook that asks for the confirmation has said."""
     sensitive: bool
-    asked_at: float | None = real()
+    asked_at: float | None
     approved: bool | None
 
 
-class Step(Base):
+class Step(Row, table="steps"):
     """Something that a run has read, asked or done. `store/blobs.py` has the form of its JSON."""
 
-    __tablename__ = "steps"
-
-    run_id: int = column(BigInteger, primary_key=True)
-    key: str = column(Prose, primary_key=True)
+    run_id: int
+    key: str
     number: int
     """Its place in the run."""
     version: int
@@ -164,75 +112,37 @@ class Step(Base):
     digest: str | None
     """Of what its result depends on. None for a result that was given, and always stands."""
     sensitive_reason: str | None
-    started_at: float = real()
-    seconds: float = real()
-    size: int = big()
+    started_at: float
+    seconds: float
+    size: int
     """The bytes of `request` and `result`."""
     request: str
     result: str
 
 
-class Blob(Base):
-    """A long text or an image, stored once however many steps have it."""
-
-    __tablename__ = "blobs"
-
-    hash: str = column(primary_key=True)
-    size: int = big()
-    """As stored."""
-    data: bytes
-    """Compressed with zlib."""
-
-
-class RunBlob(Base):
-    """A blob is kept while some run refers to it."""
-
-    __tablename__ = "run_blobs"
-    __table_args__ = (Index("run_blobs_hash", "hash"),)
-
-    run_id: int = column(BigInteger, primary_key=True)
-    hash: str = column(primary_key=True)
-
-
-class ItemState(Base):
+class ItemState(Row, table="items"):
     """What an `only_new` input remembers of one item."""
 
-    __tablename__ = "items"
-    __table_args__ = (partial_index("items_not_done", "status != 'done'", "job", "tries"),)
-
-    job: str = column(primary_key=True)
-    input: str = column(primary_key=True)
-    key: str = column(primary_key=True)
+    job: str
+    input: str
+    key: str
     status: str
     tries: int
     """The runs in which it has failed."""
-    run_id: int = big()
-    at: float = real()
+    run_id: int
+    at: float
     recipe: str | None
     """Of the job when the item failed. After an edit it is tried again."""
     reason: str | None
-    unlisted_since: float | None = real()
+    unlisted_since: float | None
 
 
-class MissingSource(Base):
-    """An optional source that the job's latest runs had to leave out."""
-
-    __tablename__ = "missing_sources"
-
-    job: str = column(primary_key=True)
-    source: str = column(primary_key=True)
-    runs: int
-    run_id: int = big()
-
-
-class Evidence(Base):
+class Evidence(Row, table="evidence"):
     """What `compare` found of one model for one job."""
 
-    __tablename__ = "evidence"
-
-    job: str = column(primary_key=True)
-    model: str = column(Prose, primary_key=True)
-    at: float = real()
+    job: str
+    model: str
+    at: float
     basis: str
     """A digest of what shaped the job's output. The evidence lapses when that changes."""
     question: str
@@ -240,9 +150,9 @@ class Evidence(Base):
     verdict: str
     cases: int
     agreed: int
-    lower_bound: float = real()
-    target: float = real()
-    fields: str = prose()
+    lower_bound: float
+    target: float
+    fields: str
     """JSON: those that `--field` named."""
     tokens: str
     """JSON: a case's mean tokens in and out, for the job's own model and then for this one."""

@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
-
 from tiercron.core.outcomes import DELIVERED, OUTPUT, Status, StepKind, StepStatus
 from tiercron.runs.items.item_lists import ItemList, flatten
 from tiercron.runs.items.item_tally import fault_of
 from tiercron.runs.steps import stored_failure
 from tiercron.store import steps
 from tiercron.store.blobs import Document, unpack
+from tiercron.store.connection import Connection
 from tiercron.store.dashboard.run import ItemStep, item_answers, item_steps
 from tiercron.store.run_details import RunDetails
 from tiercron.web.pages.hiding import Privacy

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -17,6 +16,7 @@ from tiercron.core.outcomes import ITEM_STEPS, OPENING, OUTPUT, Status, StepKind
 from tiercron.core.process import split_streams
 from tiercron.store import run_details, transcript
 from tiercron.store.blobs import unpack
+from tiercron.store.connection import Connection
 from tiercron.store.dashboard.costs import summed
 from tiercron.store.dashboard.run import costs_by_step, run_to_show
 from tiercron.store.run_details import RunDetails

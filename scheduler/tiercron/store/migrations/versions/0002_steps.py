@@ -297,7 +297,8 @@ def _mark_sensitive_files() -> None:
             AND (sensitive OR (sent_at IS NOT NULL AND error IS NULL)) GROUP BY path)
     """).execution_options(yield_per=20)
     for path, job, text in op.get_bind().execute(written):
-        marks.add_files(op.get_bind(), [(path, job, marks.distinctive_lines(text))])
+        lines = marks.distinctive_lines(text)
+        marks.add_files(context.config.attributes["conn"], [(path, job, lines)])
 
 
 def _tie_spending_to_steps() -> None:

@@ -1,0 +1,104 @@
+"""A connection that runs the same SQL on SQLite and on PostgreSQL.
+
+Values are never part of a statement. They are named, as in `job = :job`, and `IN :ids` takes a
+collection of any size.
+"""
+
+import json
+import re
+import sqlite3
+from collections import namedtuple
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from tiercron.store.tables import Row
+
+R = TypeVar("R", bound=Row)
+
+_NAMED = re.compile(r"'[^']*'|(\bIN )?(?<!:):(\w+)")
+
+
+class Connection:
+    def __init__(self, driver: Any) -> None:
+        self.driver = driver
+        """The connection of sqlite3 or psycopg."""
+        self.is_postgres = not isinstance(driver, sqlite3.Connection)
+
+    def execute(self, sql: str, /, **values: object) -> Any:
+        """The driver's cursor, whose rows are tuples."""
+        statement, collections = _translated(sql, self.is_postgres)
+        given = _storable(values)
+        for name in collections:
+            members = list(map(_storable_value, given[name]))
+            given[name] = members if self.is_postgres else json.dumps(members, ensure_ascii=False)
+        return self.driver.execute(statement, given)
+
+    def execute_many(self, sql: str, each: Iterable[Mapping[str, object]]) -> None:
+        statement, _ = _translated(sql, self.is_postgres)
+        self.driver.cursor().executemany(statement, map(_storable, each))
+
+    def changed(self, sql: str, /, **values: object) -> int:
+        """How many rows the statement has changed."""
+        return int(self.execute(sql, **values).rowcount)
+
+    def rows(self, kind: type[R], sql: str, /, **values: object) -> list[R]:
+        """Named tuples, typed as their table. They have only the columns that were selected."""
+        cursor = self.execute(sql, **values)
+        if not (found := cursor.fetchall()):
+            return []
+        return list(map(_row_type(*(column[0] for column in cursor.description))._make, found))
+
+    def row(self, kind: type[R], sql: str, /, **values: object) -> R | None:
+        return next(iter(self.rows(kind, sql, **values)), None)
+
+    def tuples(self, sql: str, /, **values: object) -> list[Any]:
+        return list(self.execute(sql, **values))
+
+    def one(self, sql: str, /, **values: object) -> tuple[Any, ...]:
+        """For a query that always has one row."""
+        (row,) = self.execute(sql, **values)
+        return tuple(row)
+
+    def column(self, sql: str, /, **values: object) -> list[Any]:
+        return [row[0] for row in self.execute(sql, **values)]
+
+    def value(self, sql: str, /, **values: object) -> Any | None:
+        return next(iter(self.column(sql, **values)), None)
+
+    def has(self, source: str, /, **values: object) -> bool:
+        """Whether there is a row in this `table WHERE condition`."""
+        return bool(self.value(f"SELECT EXISTS (SELECT 1 FROM {source})", **values))
+
+
+@lru_cache(maxsize=1024)
+def _translated(sql: str, for_postgres: bool) -> tuple[str, frozenset[str]]:
+    """The statement as its driver takes it, and the names in it that stand for collections."""
+    collections = set()
+
+    def placeholder(found: re.Match[str]) -> str:
+        among, name = found.groups()
+        if among:
+            collections.add(name)
+        if name and for_postgres:
+            return f"= ANY(%({name})s)" if among else f"%({name})s"
+        return f"IN (SELECT value FROM json_each(:{name}))" if among else found[0]
+
+    statement = _NAMED.sub(placeholder, sql.replace("%", "%%") if for_postgres else sql)
+    return statement, frozenset(collections)
+
+
+def _storable(values: Mapping[str, object]) -> dict[str, Any]:
+    return {name: _storable_value(value) for name, value in values.items()}
+
+
+def _storable_value(value: object) -> object:
+    """PostgreSQL refuses NUL in text, and both databases refuse lone surrogates."""
+    if isinstance(value, str) and (not value.isascii() or "\0" in value):
+        return value.encode(errors="replace").decode().replace("\0", "\ufffd")
+    return value
+
+
+@lru_cache(maxsize=256)
+def _row_type(*columns: str) -> Any:
+    return namedtuple("Row", columns)
