@@ -12,12 +12,12 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from filelock import FileLock
 from sqlalchemy import Engine, event
 
 from tests.support.homes import until
 from tests.upgrade.old_database import contents, execute, restore, schema
 from tiercron.core.errors import StoreError
+from tiercron.core.locks import locked
 from tiercron.store.database import Database
 
 KILLED = """
@@ -101,7 +101,7 @@ def test_a_view_on_the_runs_is_named(place):
 @pytest.mark.parametrize("url", [None])
 def test_an_old_daemon_keeps_its_file_even_when_frozen(folder, place, tmp_path):
     before = contents(place)
-    with FileLock(place.with_name("daemon.lock")):
+    with locked(place.with_name("daemon.lock"), 0):
         for command in "status", "serve":
             assert "older tiercron is still using it" in folder.cli(command, code=1).stderr
         folder.cli("backup", tmp_path / "copy.db")

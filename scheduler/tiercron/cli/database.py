@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import click
-from filelock import Timeout
 
 from tiercron.cli.common import current_home, progress, say
 from tiercron.config.home import Home
@@ -48,15 +47,10 @@ def copy_state() -> None:
     if not home.settings.database:
         raise UsageError("first set `database:` in tiercron.yaml to the PostgreSQL database's URL")
     path = _existing(home)
-    try:
-        with (
-            Database(path) as source,
-            daemon_lock(home).acquire(timeout=1),
-            Database.of(home) as target,
-            progress("Copying"),
-        ):
+    with Database(path) as source, daemon_lock(home) as held:
+        if not held:
+            raise TiercronError(f"a daemon is running for {home.root}. Stop it first")
+        with Database.of(home) as target, progress("Copying"):
             counts = copying.copy_state(source, target)
-    except Timeout:
-        raise TiercronError(f"a daemon is running for {home.root}. Stop it first") from None
     say(f"Copied to PostgreSQL. Runs: {counts['runs']:,}. Rows in all: {sum(counts.values()):,}.")
     say(f"{path} is no longer used, and keeps all that it had.")

@@ -1,19 +1,19 @@
 """One daemon to a SQLite home. The system drops the lock when its holder dies."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-from filelock import FileLock, Timeout
+from contextlib import AbstractContextManager, contextmanager
 
 from tiercron.config.home import Home
 from tiercron.core.errors import TiercronError
+from tiercron.core.locks import locked
 from tiercron.store import owners
 from tiercron.store.database import Database
 from tiercron.store.tables import Owner
 
 
-def daemon_lock(home: Home) -> FileLock:
-    return FileLock(home.state / "daemon.lock", mode=0o600)
+def daemon_lock(home: Home, wait: float = 1) -> AbstractContextManager[bool]:
+    """`status` holds it for an instant, so it is worth a short wait."""
+    return locked(home.state / "daemon.lock", wait)
 
 
 @contextmanager
@@ -22,18 +22,13 @@ def sole_daemon(home: Home) -> Iterator[None]:
         yield
         return
     home.state.mkdir(mode=0o700, exist_ok=True)
-    lock = daemon_lock(home)
-    try:
-        lock.acquire(timeout=1)  # `status` holds it for an instant.
-    except Timeout:
-        raise TiercronError(
-            f"a daemon is already running for {home.root}; `tiercron status` shows its process. "
-            "It loads edited files by itself, so it needs no restart"
-        ) from None
-    try:
+    with daemon_lock(home) as held:
+        if not held:
+            raise TiercronError(
+                f"a daemon is already running for {home.root}; `tiercron status` shows its "
+                "process. It loads edited files by itself, so it needs no restart"
+            )
         yield
-    finally:
-        lock.release()
 
 
 def running_daemons(home: Home, database: Database, now: float) -> list[Owner]:
@@ -41,8 +36,5 @@ def running_daemons(home: Home, database: Database, now: float) -> list[Owner]:
     daemons = database.read(owners.daemons)
     if database.shared:
         return [daemon for daemon in daemons if daemon.lease_until > now]
-    try:
-        with daemon_lock(home).acquire(timeout=0):
-            return []
-    except Timeout:
-        return daemons
+    with daemon_lock(home, wait=0) as was_free:
+        return [] if was_free else daemons

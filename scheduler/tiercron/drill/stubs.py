@@ -20,7 +20,8 @@ from tiercron.config.tools import Tools
 from tiercron.core.items import Item
 from tiercron.core.messages import Image
 from tiercron.failover.call import DEFAULT_TIMEOUT
-from tiercron.failover.keys import KEY_FILE, BorrowedKey, borrowed_labels, fingerprint
+from tiercron.failover.keyring import BorrowedKey
+from tiercron.failover.keys import KEY_FILE, borrowed_labels, fingerprint
 from tiercron.routing.classifier import without_tags
 from tiercron.runs.inputs.input_steps import as_document
 from tiercron.runs.inputs.sources import Read

@@ -9,7 +9,6 @@ from tiercron.core.errors import Blocked, Failed
 from tiercron.core.messages import Message, Reply, ToolCall
 from tiercron.core.outcomes import Failure, Mode, Outcome, ParameterFix, Scope
 from tiercron.failover import hop_failures, incident_texts, policy
-from tiercron.failover.backoff import retrying
 from tiercron.failover.call import DEFAULT_TIMEOUT, PROBE, Call, Refused, Unfit
 from tiercron.failover.call_incidents import CallIncidents
 from tiercron.failover.charges import Outgoing
@@ -75,9 +74,7 @@ class HopCall:
         if line and (ending := self._go_on_from(line)):
             return ending
         try:
-            result = await self.attempt()
-            if self._outage_to_retry(result):
-                result = await self._retry(result)
+            result = await self._retry(await self.attempt())
             if self._paced and await self._paced.clears_model(result, self._model_answers):
                 if isinstance(result, HopFailure):
                     return replace(result, event=None)
@@ -171,11 +168,11 @@ class HopCall:
 
     async def _retry(self, result: Reply | HopFailure | Failure) -> Reply | HopFailure | Failure:
         rules = self._settings.retry
-        for attempt in retrying(rules.attempts, rules.backoff):
-            if attempt.retry_state.attempt_number > 1:
-                await asyncio.sleep(attempt.retry_state.upcoming_sleep)
-                result = await self.attempt()
-            attempt.retry_state.set_result(self._outage_to_retry(result))
+        for tries in range(1, rules.attempts):
+            if not (outage := self._outage_to_retry(result)):
+                break
+            await asyncio.sleep(policy.backoff(rules.backoff, tries, outage))
+            result = await self.attempt()
         return result
 
     def _outage_to_retry(self, result: Reply | HopFailure | Failure) -> Failure | None:

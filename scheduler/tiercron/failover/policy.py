@@ -1,5 +1,6 @@
 """What a failure leads to, and for how long. Pure."""
 
+import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -11,6 +12,7 @@ from tiercron.store.keys import Cooldown
 _HOUR = 3600
 _LONGEST_OUTAGE_COOLDOWN = 600
 _FIRST_PROBE, _RAREST_PROBE = 60, 1800
+_LONGEST_BACKOFF = 60
 _BILLED_AFTER = 10
 DEFAULT_OUTPUT_CAP, _HIGHEST_CAP = 4096, 65_536
 _SHORTEST_RESET = 1.0  # "Retry after 0" must not cause a busy loop.
@@ -89,6 +91,12 @@ def is_outage(failure: Failure) -> bool:
 
 def is_own_timeout(failure: Failure) -> bool:
     return failure.outcome is Outcome.TIMEOUT and failure.status is None
+
+
+def backoff(first: float, tries: int, outage: Failure) -> float:
+    """The seconds to wait after so many tries: twice as long each time, and a little at random."""
+    doubled = min(first * 2.0 ** (tries - 1), _LONGEST_BACKOFF)
+    return max(doubled + random.uniform(0, first), outage.reset_after or 0)
 
 
 def too_soon_to_bill(failure: Failure, seconds: float) -> bool:

@@ -19,7 +19,8 @@ from tiercron.core.outcomes import Failure, Outcome, Scope
 from tiercron.failover import hop_failures, incident_texts, policy
 from tiercron.failover.gate import FirstRequestGate
 from tiercron.failover.hop_failures import HopFailure
-from tiercron.failover.keys import Key, Keyring
+from tiercron.failover.keyring import Keyring
+from tiercron.failover.keys import Key
 from tiercron.failover.pacing import Pacers
 from tiercron.store import keys as stored
 from tiercron.store.incidents import IncidentEvent

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from tiercron.core.clock import system_clock
 from tiercron.core.errors import StoreError
+from tiercron.core.locks import locked
 from tiercron.store import migrations, owners, postgres
 from tiercron.store.connection import Connection
 from tiercron.store.migrations.progress import Progress
@@ -78,7 +78,7 @@ def _begin(conn: Connection, place: Path | str) -> None:
 def _turn(conn: Connection, place: Path | str) -> Iterator[None]:
     """Not the write lock, whose waiters give up after seconds, or take its holder for frozen."""
     if isinstance(place, Path):
-        with FileLock(place.with_name("migrate.lock"), mode=0o600):
+        with locked(place.with_name("migrate.lock"), inf):
             yield
     else:
         while not conn.value(f"SELECT pg_try_advisory_xact_lock({_UPGRADE_KEY})"):
@@ -94,15 +94,10 @@ def _no_daemon(name: str, place: Path | str) -> Iterator[None]:
     if isinstance(place, str):
         yield
         return
-    lock = FileLock(place.with_name("daemon.lock"), mode=0o600)
-    try:
-        lock.acquire(timeout=1)  # `status` holds it for an instant.
-    except Timeout:
-        raise StillInUse(name, "this home's daemon") from None
-    try:
+    with locked(place.with_name("daemon.lock"), 1) as held:  # `status` holds it for an instant.
+        if not held:
+            raise StillInUse(name, "this home's daemon")
         yield
-    finally:
-        lock.release()
 
 
 def _outwait_leases(conn: Connection, name: str, place: Path | str) -> set[tuple[str, float]]:
