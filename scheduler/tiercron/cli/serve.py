@@ -76,6 +76,7 @@ async def _serve(
             log("dashboard", url=dashboard.url)
         log("ready", home=str(home.root), jobs=len(daemon.catalog.jobs))
         tell_systemd("READY=1")
+        gc.collect()
         gc.freeze()
         gc.set_threshold(_COLLECT_AFTER)
         daemon.timer.every("collect garbage", _COLLECT_EVERY, _collect_garbage)

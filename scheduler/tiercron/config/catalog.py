@@ -53,7 +53,7 @@ class Catalog:
     """Errors by path relative to the home. A broken file's last good version stays in use."""
     names: frozenset[str]
     """Every job that has a file, broken or not."""
-    safeguards: Safeguards = Safeguards()  # noqa: RUF009 (frozen)
+    safeguards: Safeguards = safeguards.NONE
     followers: Mapping[str, list[Job]] = field(default_factory=dict, compare=False)
     """By job, the enabled jobs that say `after` it."""
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -217,7 +218,7 @@ class _Builder:
             if type(event) is not yaml.ScalarEvent:
                 raise _Refusal(event, f"a name was expected; {_QUOTE} if it starts with {{{{")
             self._node(event, depth + 1)
-            key, value = event.value, self._value(self._next(), depth + 1)
+            key, value = sys.intern(event.value), self._value(self._next(), depth + 1)
             if key == "<<" and event.implicit[0]:
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):

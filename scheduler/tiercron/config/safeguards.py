@@ -50,6 +50,9 @@ class Safeguards:
     """The same `files` as the home names them, with their links and their letter case."""
 
 
+NONE = Safeguards()
+
+
 def stored_path(root: Path, path: Path) -> str:
     """How the database names a resolved path, so that the home can be moved."""
     root = root.resolve()
@@ -76,6 +79,8 @@ def of_job(home: Home, name: str, document: Document) -> Safeguards:
     sensitive = str(data.get("sensitive")).lower() in ("true", "yes", "on", "y", "t", "1")
     reads = frozenset(Reader(name, *read) for each in sources for read in _reads(home, each))
     names, paths = frozenset([name] if sensitive else ()), _paths(home, files)
+    if not (names or reads or paths):
+        return NONE
     return Safeguards(names, frozenset(map(file_key, paths)), reads, paths)
 
 

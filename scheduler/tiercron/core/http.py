@@ -51,6 +51,7 @@ class BadSetting(httpx.ConnectError):
 @dataclass(frozen=True, slots=True)
 class _Route:
     proxy: str | None
+    secure: bool
     authorities: str | Path | None
     """A PEM file, or folders of them. None stands for Mozilla's list."""
     reuse: bool
@@ -78,11 +79,12 @@ class Transport(httpx.AsyncBaseTransport):
         if os.getpid() != _first_process():
             return await _send_by_httpx(route, request)
         try:
-            return await _send(_pool(route), request)
-        except BadCertificate:
-            if not route.authorities:
-                raise
+            return await _pool(route).handle_async_request(request)
+        except Exception as error:
+            fault = _without_url(error)
+        if isinstance(fault, BadCertificate) and route.authorities:
             return await _send_by_httpx(route, request)  # Nothing has been sent yet.
+        raise fault
 
     def _route(self, url: httpx.URL) -> _Route:
         env = self._env
@@ -91,18 +93,17 @@ class Transport(httpx.AsyncBaseTransport):
         proxy = None if self._direct else proxy_for(str(url), env)
         own = self._ca_bundle or env.get("SSL_CERT_FILE") or env.get("SSL_CERT_DIR")
         secure = url.scheme == "https" or (proxy or "").startswith("https:")
-        return _Route(proxy and _checked(proxy), own if own and secure else None, self._reuse)
+        return _Route(
+            proxy and _checked(proxy), secure, own if own and secure else None, self._reuse
+        )
 
 
-async def _send(transport: httpx.AsyncBaseTransport, request: httpx.Request) -> httpx.Response:
-    try:
-        return await transport.handle_async_request(request)
-    except httpx.TransportError as error:
-        cause = _QUOTED_URL.sub("", str(error))
-        untrusted = isinstance(error, httpx.ConnectError) and "certificate" in cause
-        raise (BadCertificate if untrusted else type(error))(cause) from None
-    except Exception as error:  # Such as a reply that the library has no httpx name for.
-        raise httpx.TransportError(type(error).__name__) from None
+def _without_url(error: Exception) -> httpx.TransportError:
+    if not isinstance(error, httpx.TransportError):  # A reply that has no name in httpx.
+        return httpx.TransportError(type(error).__name__)
+    cause = _QUOTED_URL.sub("", str(error))
+    untrusted = type(error) is httpx.ConnectError and "certificate" in cause
+    return (BadCertificate if untrusted else type(error))(cause)
 
 
 @cache
@@ -121,7 +122,11 @@ async def _send_by_httpx(route: _Route, request: httpx.Request) -> httpx.Respons
         proxy = httpx.Proxy(route.proxy, ssl_context=trust if "https:" in route.proxy[:6] else None)
     once = httpx.Limits(max_keepalive_connections=0)
     request.extensions["timeout"] = {"connect": _CONNECT_TIMEOUT}
-    return await _send(httpx.AsyncHTTPTransport(trust, proxy=proxy, limits=once), request)
+    transport = httpx.AsyncHTTPTransport(trust, proxy=proxy, limits=once)
+    try:
+        return await transport.handle_async_request(request)
+    except Exception as error:
+        raise _without_url(error) from None
 
 
 @lru_cache(maxsize=16)
@@ -146,7 +151,7 @@ def _pool(route: _Route) -> httpx.AsyncBaseTransport:
     try:
         transport = HTTPTransport(
             proxy=route.proxy or direct,
-            tls_ca_cert=_pem(route.authorities),
+            tls_ca_cert=_pem(route.authorities) if route.secure else None,
             http_version=HTTPVersion.HTTP1,
             connect_timeout=_CONNECT_TIMEOUT,
             pool_idle_timeout=_IDLE,

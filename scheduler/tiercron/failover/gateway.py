@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from hashlib import sha256
 from itertools import zip_longest
 from typing import TYPE_CHECKING, TypeVar
@@ -112,16 +112,16 @@ class Gateway:
         caller.sensitive_reason = sensitive_reason
         return chain
 
-    async def call(self, caller: Caller, call: Call) -> Answer:
+    def call(self, caller: Caller, call: Call) -> Coroutine[None, None, Answer]:
         """Raises Blocked, NotNow, TooLong or Failed."""
         sender = Sender(self._runtime, self._client, caller, call, self._budget_queue)
         if caller.wait_until is None:
-            return await self._walk(sender)
+            return self._walk(sender)
 
         def waiting(error: NotNow | None) -> None:
             caller.held_by = error
 
-        return await self.keep_trying(lambda: self._walk(sender), caller.wait_until, waiting)
+        return self.keep_trying(lambda: self._walk(sender), caller.wait_until, waiting)
 
     async def keep_trying(
         self,

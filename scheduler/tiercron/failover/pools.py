@@ -52,7 +52,7 @@ class KeySearch:
     keys: tuple[Key, ...] = ()
     claimed_probe: Key | None = None
     refused: dict[Key, Failure] = field(default_factory=dict)
-    rate_limited: set[Key] = field(default_factory=set)
+    rate_limited: frozenset[Key] = frozenset()
     patient_until: float | None = None
 
     def pass_over(self, key: Key, failure: Failure) -> None:
@@ -340,7 +340,7 @@ class Pools:
         key, provider, settings, now = acquired.key, search.provider, search.settings, self._clock()
         for_model = self.cooldown_key(provider, key, search.hop.model)
         if failure.outcome is Outcome.RATE_LIMIT and key not in search.rate_limited:
-            search.rate_limited.add(key)
+            search.rate_limited |= {key}
             if failure.reset_after is None and not acquired.last_chance:
                 if not self._cooling(search, key):
                     self._retry_at.setdefault(for_model, now + settings.retry.backoff)

@@ -60,7 +60,7 @@ class Sender:
     """Done when the latest attempt is stored."""
     key_label: str | None = None
     """Of the latest attempt."""
-    _unsettled: set[str] = field(default_factory=set)
+    _unsettled: list[str] = field(default_factory=list)
 
     async def admit(
         self, out: Outgoing, key: Key, lowest_cap: int | None = None
@@ -125,7 +125,7 @@ class Sender:
             **charged._asdict(),
         )
         if out.reservation:
-            self._unsettled.discard(out.reservation.id)
+            self._unsettled.remove(out.reservation.id)
             self._settle_allowance(
                 out.reservation, (usage.cost_usd or 0) + (charged.assumed_usd or 0)
             )
@@ -139,8 +139,8 @@ class Sender:
 
     def hand_over(self, out: Outgoing) -> None:
         """The request's reservation has passed to a batch, which will settle it."""
-        if out.reservation:
-            self._unsettled.discard(out.reservation.id)
+        if out.reservation and out.reservation.id in self._unsettled:
+            self._unsettled.remove(out.reservation.id)
 
     def _settle_allowance(self, reservation: NewReservation, usd: float = 0) -> None:
         if self.caller.allowance:
@@ -229,7 +229,7 @@ class Sender:
             if caller.allowance and not await caller.allowance.hold(reservation.id, usd):
                 raise Blocked(f"the next request could cost ${usd:.4g}, more than is left")
             if (refusal := await self._ask_for(reservation)) is None:
-                self._unsettled.add(reservation.id)
+                self._unsettled.append(reservation.id)
                 return out._replace(request=request, reservation=reservation)
             self._settle_allowance(reservation)
             if not refusal.final:

@@ -5,8 +5,9 @@ import json as jsonlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -24,6 +25,8 @@ from tiercron.providers.error_body import tidy
 from tiercron.providers.rate_limits import stated_limits
 from tiercron.providers.replies import Arrival
 from tiercron.providers.tool_errors import NO_TOOLS
+
+Headers = Mapping[str, str]
 
 MOST_BYTES = 32 * 2**20
 
@@ -89,8 +92,9 @@ class Client:
         if isinstance(prepared, Failure):
             return prepared
         (body, content), is_flex = prepared, mode is Mode.FLEX
-        arrival, headers = Arrival(), with_key(endpoint, secret, oauth)
+        arrival = Arrival()
         try:
+            headers = _encoded_headers(endpoint, secret, oauth)
             async with asyncio.timeout(timeout):
                 await self.exchange(provider, endpoint.url, headers, content, arrival)
         except Exception as error:
@@ -173,9 +177,7 @@ class Client:
             return False
         raise ConnectionError(f"Ollama will not say where the model runs (HTTP {status})")
 
-    async def _context_length(
-        self, endpoint: Endpoint, model: str, headers: dict[str, str]
-    ) -> int | None:
+    async def _context_length(self, endpoint: Endpoint, model: str, headers: Headers) -> int | None:
         """The context that an Ollama has just run the model with; None if it does not say."""
         try:
             url = endpoint.own_url("api/ps")
@@ -184,9 +186,7 @@ class Client:
             return None
         return cut_prompts.context_length(body, model)
 
-    async def _template_drops_tools(
-        self, endpoint: Endpoint, model: str, headers: dict[str, str]
-    ) -> bool:
+    async def _template_drops_tools(self, endpoint: Endpoint, model: str, headers: Headers) -> bool:
         """llama.cpp then answers as if none were offered, and says so only when asked."""
         try:
             url = endpoint.own_url("props").copy_add_param("model", model)
@@ -205,7 +205,7 @@ class Client:
         self,
         provider: Provider,
         url: httpx.URL | str,
-        headers: dict[str, str],
+        headers: Headers,
         content: str | None,
         timeout: float,
     ) -> tuple[int, bytes]:
@@ -221,7 +221,7 @@ class Client:
         self,
         provider: Provider,
         url: httpx.URL,
-        headers: dict[str, str],
+        headers: Headers,
         content: bytes | None,
         arrival: Arrival,
         method: str = "",
@@ -240,14 +240,14 @@ class Client:
         finally:
             await response.aclose()
 
-    async def open(
+    def open(
         self,
         provider: Provider,
         method: str,
         url: httpx.URL,
-        headers: dict[str, str],
+        headers: Headers,
         content: bytes | None,
-    ) -> httpx.Response:
+    ) -> Awaitable[httpx.Response]:
         """Send by the provider's route. The caller reads the reply and closes it."""
         request = httpx.Request(
             method, url, headers=headers, content=content, extensions={"provider": provider.name}
@@ -259,7 +259,7 @@ class Client:
             transport = Transport(self._env, direct=local, ca_bundle=ca_bundle, reuse=reuse)
             self._transports[route] = transport
         # Straight to the transport: the client above it adds only cookies, redirects and logs.
-        return await transport.handle_async_request(request)
+        return transport.handle_async_request(request)
 
 
 def prepare(
@@ -305,6 +305,11 @@ def with_key(endpoint: Endpoint, secret: str | None, oauth: bool) -> dict[str, s
         # Anthropic's SDK sends a bearer token; many servers of its format read only `x-api-key`.
         return bearer | headers | {"x-api-key": secret}
     return headers | bearer
+
+
+@lru_cache(maxsize=256)
+def _encoded_headers(endpoint: Endpoint, secret: str | None, oauth: bool) -> httpx.Headers:
+    return httpx.Headers(with_key(endpoint, secret, oauth))
 
 
 def interrupted(error: Exception, arrival: Arrival, timeout: float) -> Failure | None:

@@ -35,7 +35,7 @@ def classify(text: str, own_roles: RoleCues, limits: Difficulty) -> Reading:
     return _read(text, length, lines + (not text.endswith("\n")), own_roles, limits)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=64)
 def _read(text: str, length: int, lines: int, own_roles: RoleCues, limits: Difficulty) -> Reading:
     text = without_tags(text)
     words, fenced = words_of(text), "```" in text
@@ -75,7 +75,7 @@ def _difficulty(
         return "hard", f"{lines:,} lines"
     if cues := compiled(limits.simple_cues).found(words):
         return "simple", _quote(cues)
-    if ask := hard_ask(text):
+    if ask := hard_ask(text, words):
         return "hard", ask
     asked = compiled(GREETINGS).others(words)
     if asked <= limits.simple_words:

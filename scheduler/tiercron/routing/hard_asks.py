@@ -52,8 +52,10 @@ _REACH = 10
 """How many words after its verb an object may stand."""
 
 
-def hard_ask(text: str) -> str | None:
+def hard_ask(text: str, words: Words) -> str | None:
     """The words that make this text a hard ask, if any."""
+    if _OBJECTS.keys().isdisjoint(words):
+        return None
     gathering = None
     for verb, after in _orders(text):
         if verb in _GATHERING:
@@ -68,7 +70,7 @@ def hard_ask(text: str) -> str | None:
             return f'"{verb}"'
         if verb == "fix" and after in (("it",), ("this",)):
             # What is to be fixed was said before.
-            after = words_of(text)
+            after = words
         if found := compiled(_OBJECTS[verb]).found(after):
             return f'"{verb}" with "{found[0]}"'
     return None

@@ -1,7 +1,6 @@
 """One start of one run: its job, its steps, and what they have given so far."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable, Container
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -9,8 +8,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from tiercron.config.job import Job
-from tiercron.core.message_forms import message_to_json
-from tiercron.core.messages import Hop, Image, Request, Usage
+from tiercron.core.messages import Hop, Image, Usage
 from tiercron.core.outcomes import ITEM_STEPS, StepKind
 from tiercron.core.redaction import redact
 from tiercron.core.spool import LARGE
@@ -44,6 +42,13 @@ class JobName(str):
 
 
 class JobRun(Steps):
+    # With over thirty attributes, Python would give each run a dict of its own, of 1.6 kB.
+    __slots__ = (
+        *("gateway", "job", "slot", "prepared", "plan", "memory", "inputs", "extracted", "digest"),
+        *("previous", "last_ok", "output", "notes", "notices", "items", "item", "item_number"),
+        *("closing", "unconfirmed", "denied", "acted_on"),
+    )
+
     def __init__(
         self,
         runtime: Runtime,
@@ -71,7 +76,7 @@ class JobRun(Steps):
         self.plan = self.prepared.plan
         self.memory = memory or RunMemory(Memory(), runtime.parked)
         self.inputs: dict[str, str | Image] = {}
-        self.extracted: set[str] = set()
+        self.extracted: list[str] = []
         """The inputs that format 0001 stored as the `web_extract` task had left them."""
         self.digest: str | None = None
         """For `when: changed`, of the inputs as they were read."""
@@ -89,7 +94,7 @@ class JobRun(Steps):
         self.item_number = 0
         self.closing = AsyncExitStack()
         """Closed when this start of the run ends."""
-        self.unconfirmed: set[str] = set()
+        self.unconfirmed: list[str] = []
         """The tool calls that it waits for a person to decide on, by their steps' whole keys."""
         self.denied: Container[str] = ()
         """Likewise, those that a person has refused."""
@@ -161,7 +166,7 @@ class JobRun(Steps):
 
             async def send(call: Call) -> Answer:
                 if not call.request.conversation:  # Its earlier steps hold that already.
-                    notes.request = request_document(call.request)
+                    notes.request = call.request
                 try:
                     return await self.gateway.call(
                         self.caller, replace(call, step=self.prefix + key, history=known)
@@ -236,13 +241,3 @@ def answer_document(answer: Answer) -> Document:
         "unknown_ending": answer.unknown_ending,
         "usage": [getattr(answer.usage, name) for name in Usage.__slots__],
     }
-
-
-def request_document(request: Request) -> Document:
-    document: Document = {"messages": [message_to_json(message) for message in request.messages]}
-    # As text, because the user chooses their keys.
-    if request.params:
-        document["params"] = json.dumps(request.params, default=str)
-    if request.json:
-        document["json_schema"] = json.dumps(request.json.schema or {}, default=str)
-    return document

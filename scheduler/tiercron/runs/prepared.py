@@ -21,7 +21,7 @@ class PreparedJob:
     """A hash of the settings that shape the output."""
     version: str
     """A hash of the file."""
-    looks_back_at: frozenset[str]
+    looks_back_at: tuple[str, ...]
     reads: bool
     """It has inputs, or uses an earlier run."""
     plain_prompt: str | None

@@ -57,13 +57,14 @@ def _shared(run: JobRun, text: str) -> int | None:
 
 async def output(run: JobRun, digest: str, key: str = OUTPUT, *, checked: bool = True) -> Document:
     """Unless `checked`, the answer need not meet `json_schema` and `expect`."""
-
-    async def unchecked(send: Send) -> Document:
-        return await answer_of(run, lambda call: send(replace(call, check=None)))
-
-    result = await run.model_step(key, digest, partial(answer_of, run) if checked else unchecked)
+    ask = answer_of if checked else _unchecked_answer_of
+    result = await run.model_step(key, digest, partial(ask, run))
     run.notes += result.get("notes", [])
     return result
+
+
+async def _unchecked_answer_of(run: JobRun, send: Send) -> Document:
+    return await answer_of(run, lambda call: send(replace(call, check=None)))
 
 
 async def opening(run: JobRun) -> tuple[Request, list[str]]:
@@ -91,15 +92,19 @@ async def extract(run: JobRun) -> None:
 
 
 async def answer_of(run: JobRun, send: Send) -> Document:
-    async def send_item(call: Call) -> Answer:
-        # A sensitive item goes to a local model, and writes nothing that the others could read.
-        if run.caller.sensitive_reason or not shared_text.is_long(call.request):
-            return await send(call)
-        return await run.items.first_call.after_the_first(partial(send, call))
-
+    send = partial(_send_item, run, send) if run.item else send
+    if run.job.overflow == "fail" and Image not in map(type, run.inputs.values()):
+        return answer_document(await _fitted(run, send, build_call(run))) | {"notes": []}
     with _for_this_call(run) as notes:
-        answer = await _ask(run, send_item if run.item else send)
+        answer = await _ask(run, send)
     return answer_document(answer) | {"notes": notes}
+
+
+async def _send_item(run: JobRun, send: Send, call: Call) -> Answer:
+    # A sensitive item goes to a local model, and writes nothing that the others could read.
+    if run.caller.sensitive_reason or not shared_text.is_long(call.request):
+        return await send(call)
+    return await run.items.first_call.after_the_first(partial(send, call))
 
 
 @contextmanager

@@ -25,12 +25,10 @@ from tiercron.core.redaction import REDACTED, describe, redact
 from tiercron.engine.assembly import Engine
 from tiercron.failover.call import NoLocalModel
 from tiercron.llm.structured import strip_fences
-from tiercron.runs import programs, prompt
+from tiercron.runs import prompt
 from tiercron.runs.commit import NEEDS_ALERT, Committed, Ending, commit
 from tiercron.runs.delivery import run_delivery
 from tiercron.runs.delivery.run_delivery import Delivery
-from tiercron.runs.inputs import input_steps
-from tiercron.runs.items.each_item import EachItem
 from tiercron.runs.job_run import JobRun, MakeOutput
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
@@ -50,6 +48,8 @@ async def run_job(run: JobRun, force: bool) -> Delivery:
     job = run.job
     await run.recall_actions()
     if run.prepared.reads:
+        from tiercron.runs.inputs import input_steps
+
         await input_steps.read(run)
         # A run that has waited as planned got past `when` before, perhaps with `--force`.
         begun = run.has_acted or bool(run.row and run.row.waits_for in ("confirm", "batch"))
@@ -62,6 +62,8 @@ async def run_job(run: JobRun, force: bool) -> Delivery:
         await use_discounts(run)
     output = _maker_of_output(run)
     if job.for_each:
+        from tiercron.runs.items.each_item import EachItem
+
         return await EachItem(run, output).deliver()
     digest = run.output_digest()
     try:
@@ -92,7 +94,11 @@ def _maker_of_output(run: JobRun) -> MakeOutput:
         from tiercron.runs.agent.agent import Agent
 
         return Agent(run).output
-    return programs.output if run.job.prompt is None else prompt.output
+    if run.job.prompt is None:
+        from tiercron.runs import programs
+
+        return programs.output
+    return prompt.output
 
 
 @dataclass(frozen=True, slots=True)

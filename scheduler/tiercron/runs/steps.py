@@ -10,6 +10,8 @@ from hashlib import sha256
 from typing import Self
 
 from tiercron.core.errors import Blocked, Failed, NotNow
+from tiercron.core.message_forms import message_to_json
+from tiercron.core.messages import Request
 from tiercron.core.outcomes import StepKind, StepStatus
 from tiercron.core.redaction import redact
 from tiercron.core.spool import LARGE
@@ -25,7 +27,7 @@ from tiercron.store.tables import Run, Step
 class StepNotes:
     """What a step's work leaves for the record, however it ends."""
 
-    request: Document = field(default_factory=dict)
+    request: Document | Request = field(default_factory=dict)
     state: Document = field(default_factory=dict)
     """Stored if the step has to wait, and given back to its next try."""
 
@@ -37,12 +39,27 @@ def digest_of(*facts: object) -> str:
     return sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
+@dataclass(frozen=True, slots=True)
+class _Begun:
+    key: str
+    number: int
+    kind: StepKind
+    digest: str
+    started_at: float
+    replaces: bool
+
+
 class ClaimLost(Failed):
     """The run was cancelled or taken over, so nothing more of it may be done here."""
 
 
 class Steps:
     """The steps of one run, for one start of it. A dry run has no row, and stores none."""
+
+    __slots__ = (
+        *("runtime", "row", "caller", "stored", "bytes_stored", "prefix", "has_acted", "_results"),
+        *("_packer", "_count", "_inputs_weight", "_unsaved", "_saving"),
+    )
 
     def __init__(self, runtime: Runtime, row: Run | None, caller: Caller) -> None:
         self.runtime, self.row, self.caller = runtime, row, caller
@@ -120,59 +137,53 @@ class Steps:
                 if old.status == StepStatus.OK:
                     return False
                 raise stored_failure(key, await self.result(key))
-        number, started_at = old.number if old else self._count, self.runtime.clock()
+        number = old.number if old else self._count
         self._count = max(self._count, number + 1)
-
-        async def record(status: StepStatus, result: Document) -> None:
-            new: dict[str, bytes] = {}
-            weight = blobs.weight(result)
-            if kind == StepKind.INPUT:  # Many small inputs are as much as a large one.
-                weight = self._inputs_weight = self._inputs_weight + weight
-            large = weight >= LARGE
-
-            def pack() -> list[str]:
-                return [self._packer.pack(part, new) for part in (notes.request, result)]
-
-            def add(request: str, packed: str) -> None:
-                self._results.pop(key, None)
-                if not (large and self.row):
-                    self._results[key] = result
-                times = started_at, max(0.0, self.runtime.clock() - started_at)
-                about = (
-                    self.prefix + key,
-                    number,
-                    kind,
-                    status,
-                    digest,
-                    self.caller.sensitive_reason,
-                )
-                self._add(
-                    key, NewStep(*about, *times, request, packed, new, replaces=old is not None)
-                )
-
-            if not large and blobs.weight(notes.request) < LARGE:
-                add(*pack())
-                return
-            packing = asyncio.get_running_loop().run_in_executor(None, pack)
-            try:
-                await asyncio.shield(packing)
-            finally:  # The work is done, so a deadline or a shutdown must not lose it now.
-                add(*await packing)
-
+        begun = _Begun(key, number, kind, digest, self.runtime.clock(), old is not None)
         if not repeatable:
-            await record(StepStatus.STARTED, {})
+            await self._record(begun, notes, StepStatus.STARTED, {})
         if not harmless:
             await self.saved()  # Nothing is paid for or done before what it rests on is safe.
         try:
             result = await work(notes)
         except NotNow:
-            await record(StepStatus.WAITING, notes.state)
+            await self._record(begun, notes, StepStatus.WAITING, notes.state)
             raise
         except Failed as error:
-            await record(StepStatus.FAILED, _failure_document(error))
+            await self._record(begun, notes, StepStatus.FAILED, _failure_document(error))
             raise
-        await record(StepStatus.OK, result)
+        await self._record(begun, notes, StepStatus.OK, result)
         return True
+
+    async def _record(
+        self, begun: _Begun, notes: StepNotes, status: StepStatus, result: Document
+    ) -> None:
+        key, new, weight = begun.key, dict[str, bytes](), blobs.weight(result)
+        if begun.kind == StepKind.INPUT:  # Many small inputs are as much as a large one.
+            weight = self._inputs_weight = self._inputs_weight + weight
+        large, sent = weight >= LARGE, notes.request
+        request = request_document(sent) if isinstance(sent, Request) else sent
+
+        def pack() -> list[str]:
+            return [self._packer.pack(part, new) for part in (request, result)]
+
+        def add(asked: str, got: str) -> None:
+            self._results.pop(key, None)
+            if not (large and self.row):
+                self._results[key] = result
+            about = self.prefix + key, begun.number, begun.kind, status, begun.digest
+            times = begun.started_at, max(0.0, self.runtime.clock() - begun.started_at)
+            mark = self.caller.sensitive_reason
+            self._add(key, NewStep(*about, mark, *times, asked, got, new, replaces=begun.replaces))
+
+        if not large and blobs.weight(request) < LARGE:
+            add(*pack())
+            return
+        packing = asyncio.get_running_loop().run_in_executor(None, pack)
+        try:
+            await asyncio.shield(packing)
+        finally:  # The work is done, so a deadline or a shutdown must not lose it now.
+            add(*await packing)
 
     def _stands(self, kind: StepKind) -> bool:
         return self.has_acted and kind == StepKind.INPUT
@@ -286,3 +297,13 @@ def stored_failure(key: str, stored: Document) -> Failed:
         causes=tuple(stored.get("causes", ())),
         quotes=tuple(stored.get("quotes", ())),
     )
+
+
+def request_document(request: Request) -> Document:
+    document: Document = {"messages": [message_to_json(message) for message in request.messages]}
+    # As text, because the user chooses their keys.
+    if request.params:
+        document["params"] = json.dumps(request.params, default=str)
+    if request.json:
+        document["json_schema"] = json.dumps(request.json.schema or {}, default=str)
+    return document

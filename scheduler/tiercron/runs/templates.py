@@ -71,10 +71,10 @@ def mentions(source: str, name: str) -> bool:
     return template is not None and name in template.variables
 
 
-def looks_back_at(job: Job) -> frozenset[str]:
+def looks_back_at(job: Job) -> tuple[str, ...]:
     """Which of `previous` and `last_ok` the job's templates use."""
     sources = [source for _, source, _ in all_of(job)]
-    return frozenset(
+    return tuple(
         name
         for name in ("previous", "last_ok")
         if any(name in source and mentions(source, name) for source in sources)

@@ -116,7 +116,7 @@ async def _confirmed(granted: Permit, why: str) -> Permit | Refusal:
     await run.saved()  # A person is asked only about a call that will still be there.
     call = NewConfirmation(run.row.id, key, *about, why)
     if (approved := await run.runtime.store.write(confirmations.decision, call)) is None:
-        run.unconfirmed.add(key)
+        run.unconfirmed.append(key)
         return Permit(granted.tool, use, unconfirmed=True)
     if approved:
         return granted

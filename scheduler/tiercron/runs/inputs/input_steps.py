@@ -155,7 +155,7 @@ async def command_variables(run: JobRun) -> dict[str, str]:
     return {**run.runtime.home.command_env, **about, **run.job.env}
 
 
-async def _look_back(run: JobRun, wanted: frozenset[str]) -> None:
+async def _look_back(run: JobRun, wanted: Sequence[str]) -> None:
     """Each of `previous` and `last_ok` is a step, so that a resumed run sees what it saw before."""
 
     def choose(conn: Connection) -> list[Run]:
@@ -251,7 +251,7 @@ async def _load(run: JobRun, name: str, *, fresh: bool) -> Sequence[tuple[str, s
     redacting.note(run, masked, f"input {name}")
     run.inputs[name] = text
     if result.get("extracted"):
-        run.extracted.add(name)
+        run.extracted.append(name)
         run.notes += result.get("notes", ())
     return missing
 

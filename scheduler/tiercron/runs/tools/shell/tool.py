@@ -11,6 +11,7 @@ from threading import Event
 from tiercron.config.tools import Shell
 from tiercron.core.clock import span
 from tiercron.core.errors import Failed
+from tiercron.core.locks import try_lock
 from tiercron.core.messages import Tool
 from tiercron.core.text import decode
 from tiercron.core.threads import on_own_thread
@@ -139,17 +140,9 @@ async def _alone_in(root: str, write: bool) -> AsyncIterator[None]:
             how = fcntl.LOCK_EX if folder == Path(root) else fcntl.LOCK_SH
             with suppress(OSError):  # Some network disks have no locks for folders.
                 held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                while not _locked(descriptor, how):
+                while not try_lock(descriptor, how):
                     await asyncio.sleep(0.02)
         yield
-
-
-def _locked(descriptor: int, how: int) -> bool:
-    try:
-        fcntl.flock(descriptor, how | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 async def _mark_or_hide(run: JobRun, root: str, command: str) -> list[str]:
