@@ -211,7 +211,7 @@ def test_check_finds_faults_in_the_templates_of_items(folder, fields, said):
 
 def test_a_column_can_look_back(folder):
     item_job(folder, deliver={"file": "a.csv", "columns": {"since": "last_ok"}})
-    assert templates.looks_back_at(load_job(folder.load(), "job")) == {"last_ok"}
+    assert templates.looks_back_at(load_job(folder.load(), "job")) == ("last_ok",)
 
 
 @pytest.mark.parametrize(

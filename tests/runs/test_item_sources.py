@@ -359,4 +359,4 @@ def test_each_url_of_a_list_may_name_a_time():
     times = {"slot": datetime(2027, 1, 1, tzinfo=UTC), "last_ok": datetime(2026, 1, 1, tzinfo=UTC)}
     filled = templates.with_times(job.inputs["x"], times)
     assert filled.urls == ("http://a.test/{x}", "http://b.test/2027?since=2026")
-    assert templates.looks_back_at(job) == {"last_ok"}
+    assert templates.looks_back_at(job) == ("last_ok",)

@@ -6,7 +6,7 @@ import logging
 import os
 import resource
 import signal
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +14,7 @@ import click
 from tiercron.cli.common import home_root
 from tiercron.core.errors import UsageError
 from tiercron.core.logs import log, log_to_stderr
+from tiercron.core.signals import on_signal
 
 if TYPE_CHECKING:
     from tiercron.config.catalog import Watcher
@@ -64,10 +65,10 @@ async def _serve(
     from tiercron.daemon.systemd import tell_systemd
 
     home, stop = watcher.catalog.home, asyncio.Event()
-    async with open_daemon(watcher, labels) as daemon:
+    async with AsyncExitStack() as until_drained, open_daemon(watcher, labels) as daemon:
         for number in signal.SIGTERM, signal.SIGINT:
-            asyncio.get_running_loop().add_signal_handler(
-                number, lambda: (daemon.hurry if stop.is_set() else stop).set()
+            until_drained.enter_context(
+                on_signal(number, lambda: (daemon.hurry if stop.is_set() else stop).set())
             )
         if not home.settings.alert_targets:
             log("no_alert_target", logging.WARNING, fix="add one under `targets`")
