@@ -122,6 +122,8 @@ SENSITIVE = {
         "Subject: [Confidential] offer",
         "Confidential \u2013 do not distribute",
         "TLP:AMBER",
+        '{"tlp": "RED"}',
+        "tags: [tlp:amber+strict]",
     ],
 }
 CASES = [(kind, text.replace("|", "")) for kind, texts in SENSITIVE.items() for text in texts]

@@ -9,6 +9,7 @@ from tiercron.config.schedule import Slots
 from tiercron.core.errors import UsageError
 from tiercron.core.outcomes import Status
 from tiercron.store import (
+    evidence,
     health_reads,
     manual_runs,
     outbox,
@@ -26,6 +27,7 @@ from tiercron.store import (
 from tiercron.store.outbox import NewMessage
 from tiercron.store.runs import RunResult
 from tiercron.store.slots import Due
+from tiercron.store.sql import insert
 
 T = 1_800_000_000.0
 
@@ -205,3 +207,21 @@ def test_retention_keeps_the_last_ok_run_and_unsent_deliveries(db):
     assert [run.id for run in db.read(run_search.find, 10, "job")] == [4, 2]
     assert db.read(reports.last_runs, T + 100)["job"].id == 4
     assert len(db.read(run_details.read, db.read(runs.get, 2)).messages) == 1
+
+
+def test_retention_keeps_the_slots_that_another_job_may_read(db):
+    for after in range(4):
+        due(db, job(), after, after + 1)
+        stop(db, claim(db, after + 1)[0], after + 1)
+    db.write(retention.prune, T + 100, "2027-01-01", {"other": T + 50, "job": T + 3})
+    assert [run.slot - T for run in db.all("runs")] == [3, 4]
+
+
+def test_what_was_found_out_about_a_job_goes_with_the_job(db):
+    numbers = dict.fromkeys(["at", "cases", "agreed", "lower_bound", "target"], 1)
+    texts = dict.fromkeys(["model", "basis", "question", "verdict", "fields", "tokens"], "x")
+    for name, removed_at in ("gone", T), ("lately", T + 200), ("here", None):
+        db.write(insert, "jobs", [{"name": name, "removed_at": removed_at}])
+        db.write(evidence.save, {"job": name} | numbers | texts)
+    db.write(retention.prune, T + 100, "2027-01-01", {})
+    assert [row.job for row in db.all("evidence")] == ["here", "lately"]

@@ -19,6 +19,7 @@ from tiercron.daemon.service import open_daemon
 from tiercron.drill.simulator import Notification, Response, Simulator
 from tiercron.engine.assembly import World, open_engine
 from tiercron.failover.call import Call, Caller
+from tiercron.runs.inputs import fetch
 from tiercron.runs.runner import ByHand, Runner
 from tiercron.store import database, manual_runs
 
@@ -27,17 +28,18 @@ START = datetime(2027, 6, 1, tzinfo=UTC).timestamp()
 
 
 class _Selector(selectors.DefaultSelector):
-    """Jumps ahead instead of waiting. Time is real while a child process lives."""
+    """Jumps ahead instead of waiting. Time is real while a child lives or a page is fetched."""
 
     def __init__(self):
         super().__init__()
         self.elapsed, self.children, self.on_wake = 0.0, [], lambda: None
+        self.fetches = 0
 
     def select(self, timeout=None):
         assert timeout is not None, "everything is waiting, and for nothing"
         if self.children:  # A transport drops its protocol once its process or pipe has ended.
             self.children = [child for child in self.children if child.get_protocol()]
-        if not self.children:
+        if not (self.children or self.fetches):
             self.elapsed += timeout
             return super().select(0)
         ready = super().select(min(timeout, 0.01))
@@ -157,7 +159,16 @@ async def run_now(engine, name="job", wait=0):
     return await Runner(engine).perform(run, job, ByHand(wait, True, print))
 
 
-_connect_sqlite = database._connect_sqlite
+_connect_sqlite, _follow = database._connect_sqlite, fetch._follow
+
+
+async def _follow_in_real_time(*args):
+    timer = asyncio.get_running_loop().timer
+    timer.fetches += 1
+    try:
+        return await _follow(*args)
+    finally:
+        timer.fetches -= 1
 
 
 def _quick_sqlite(*args):
@@ -180,6 +191,7 @@ def in_virtual_time(root, scenario):
             patch("apscheduler.schedulers.base.datetime", Now),
             patch("requests.adapters.HTTPAdapter.send", night._post),
             patch.object(database, "_connect_sqlite", _quick_sqlite),
+            patch.object(fetch, "_follow", _follow_in_real_time),
         ):
             return runner.run(scenario(night))
 

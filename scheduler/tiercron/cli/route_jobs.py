@@ -13,7 +13,7 @@ from tiercron.core.clock import iso, system_clock
 from tiercron.runs.compare.advice import Advice, ModelEvidence, advise
 from tiercron.runs.forecast import LIKELY_OUTPUT, Forecast
 from tiercron.store.database import read_if_any
-from tiercron.store.wording import short_time
+from tiercron.store.wording import money, short_time
 
 
 def forecast_jobs(as_json: bool) -> None:
@@ -52,9 +52,7 @@ def _as_json(advice: Advice, zone: tzinfo) -> dict[str, object]:
 
 
 def _dollars(amount: float | None, estimated: bool) -> str:
-    if amount is None:
-        return "unknown"
-    return ("~" if estimated and amount else "") + f"${amount:,.{3 if 0 < amount < 0.1 else 2}f}"
+    return ("~" if estimated and amount else "") + money(amount)
 
 
 def _without_pins(row: Forecast) -> str:

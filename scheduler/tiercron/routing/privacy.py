@@ -41,7 +41,8 @@ _MARKINGS = (
     r"(?i:\bconfidential (?:and|&) (?:privileged|proprietary)\b|attorney.client privileged)",
     rf"""(?i:{_LABEL}["'*]*[ \t]*[:=-][ \t"'*]*{_LEVEL}\b)""",
     r"\b(?:Company Confidential|COMPANY CONFIDENTIAL|TOP SECRET|NOFORN|OFFICIAL-SENSITIVE)\b",
-    r"\b(?:FOR OFFICIAL USE ONLY|For Official Use Only|TLP: ?(?:RED|AMBER))\b",
+    r"\b(?:FOR OFFICIAL USE ONLY|For Official Use Only)\b",
+    r"""(?i:\btlp["']?[ \t]*[:=_-][ \t"']*(?:red|amber)\b)""",
     r"(?i:\bconfidential[ .,:;-]+(?:do not|not for|(?:for )?internal use))",
     # A stamp: alone on its line, in brackets, or heading one.
     rf'(?m:(?:^|[\r"]){_TRIM}(?:CONFIDENTIAL|RESTRICTED|INTERNAL USE ONLY){_TRIM}(?:\r|$))',

@@ -46,7 +46,7 @@ class JobRun(Steps):
     __slots__ = (
         *("gateway", "job", "slot", "prepared", "plan", "memory", "inputs", "extracted", "digest"),
         *("previous", "last_ok", "output", "notes", "notices", "items", "item", "item_number"),
-        *("closing", "unconfirmed", "denied", "acted_on"),
+        *("closing", "unconfirmed", "denied"),
     )
 
     def __init__(
@@ -98,8 +98,6 @@ class JobRun(Steps):
         """The tool calls that it waits for a person to decide on, by their steps' whole keys."""
         self.denied: Container[str] = ()
         """Likewise, those that a person has refused."""
-        self.acted_on: str | None = None
-        """See `steps.acted_on`."""
 
     async def recall_actions(self) -> None:
         """Find out what an agent has done in this run so far, and what it must not do."""
@@ -109,7 +107,6 @@ class JobRun(Steps):
             self.acted_on, self.denied = await self.runtime.store.read(
                 lambda conn: (steps.acted_on(conn, run_id), confirmations.denied(conn, run_id))
             )
-            self.has_acted = self.acted_on is not None
 
     def for_item(
         self, number: int, key: str, value: Any, stored: dict[str, Step | NewStep]

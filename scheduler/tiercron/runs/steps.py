@@ -57,7 +57,7 @@ class Steps:
     """The steps of one run, for one start of it. A dry run has no row, and stores none."""
 
     __slots__ = (
-        *("runtime", "row", "caller", "stored", "bytes_stored", "prefix", "has_acted", "_results"),
+        *("runtime", "row", "caller", "stored", "bytes_stored", "prefix", "acted_on", "_results"),
         *("_packer", "_count", "_inputs_weight", "_unsaved", "_saving"),
     )
 
@@ -67,14 +67,19 @@ class Steps:
         self.bytes_stored = 0
         self.prefix = ""
         """What the store has before each of these steps' keys."""
-        self.has_acted = False
-        """An agent has begun an action in an earlier try. What that rested on is not read again."""
+        self.acted_on: str | None = None
+        """See `steps.acted_on`."""
         self._results: dict[str, Document] = {}
         self._packer = Packer()
         self._count = self._inputs_weight = 0
         self._unsaved: list[NewStep] = []
         self._saving: list[asyncio.Future[bool]] = []
         """The writes of steps that are not yet known to have succeeded."""
+
+    @property
+    def has_acted(self) -> bool:
+        """An agent has begun an action in an earlier try. What that rested on is not read again."""
+        return self.acted_on is not None
 
     async def load(self) -> None:
         if self.row and self.row.has_steps:

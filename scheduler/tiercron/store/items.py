@@ -232,11 +232,3 @@ def forget(conn: Connection, job: str, keys: Sequence[str]) -> int:
 def forget_all(conn: Connection, job: str, recipe: str | None, status: str) -> int:
     query = f"DELETE FROM items WHERE job = :job AND {_status(recipe)} = :status"
     return conn.changed(query, job=job, recipe=recipe, status=status)
-
-
-def prune(conn: Connection, before: float) -> None:
-    """Forget what no source has listed for long, and what jobs that are long gone remembered."""
-    conn.execute("DELETE FROM items WHERE unlisted_since < :before", before=before)
-    removed = "job IN (SELECT name FROM jobs WHERE removed_at < :before)"
-    for table in "items", "missing_sources":
-        conn.execute(f"DELETE FROM {table} WHERE {removed}", before=before)

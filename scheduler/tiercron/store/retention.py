@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import inf
 
-from tiercron.store import confirmations, health_reads, items, steps
+from tiercron.store import confirmations, health_reads, steps
 from tiercron.store.batches import OPEN, forget_lines
 from tiercron.store.connection import Connection
 from tiercron.store.outbox import UNSENT
@@ -19,10 +19,14 @@ def prune(conn: Connection, before: float, first_day: str, needed: Mapping[str, 
     which its job would look well. Daily totals stay from `first_day`. `needed` gives, for a job
     that others read, the oldest slot that they may ask for.
     """
-    items.prune(conn, before)
     confirmations.forget_ended(conn)
     forget_lines(conn)
-    conn.execute("DELETE FROM jobs WHERE removed_at < :before", before=before)
+    long_gone = "jobs WHERE removed_at < :before"
+    for table in "items", "missing_sources", "evidence":
+        its = f"DELETE FROM {table} WHERE job IN (SELECT name FROM {long_gone})"
+        conn.execute(its, before=before)
+    conn.execute(f"DELETE FROM {long_gone}", before=before)
+    conn.execute("DELETE FROM items WHERE unlisted_since < :before", before=before)
     ids = _old_runs(conn, before, needed)
     for table in "attempts", "batches", "batch_lines", "outbox":
         conn.execute(f"DELETE FROM {table} WHERE run_id IN :ids", ids=ids)
