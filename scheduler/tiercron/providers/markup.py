@@ -81,10 +81,11 @@ _MOST_MARKERS = 64
 """Bounds the work on a reply that repeats a marker without end."""
 
 _QUOTATION = re.compile(
-    r"^[ \t]*(`{3,9}+|~{3,9}+)[^\n]*+\n(?:(?![ \t]*\1)[^\n]*+\n)*+[ \t]*\1[ \t\r]*$"  # A code block
+    # A code block
+    r"^[ \t]*(`{3,9}+|~{3,9}+)[^\n]*+\n(?>(?:(?![ \t]*\1)[^\n]*+\n)*)[ \t]*\1[ \t\r]*$"
     r"|(`{1,3}+)[^`\n]{1,400}+\2"
-    r'|(?<![\w\\])"(?:[^"\\\n]|\\.)*+"(?!\w)'
-    r"|^> [^\n]*+|(?<=\n\n)(?:(?:    |\t)[^\n]*+\n?)++",  # A quotation, or indented code
+    r'|(?<![\w\\])"(?>(?:[^"\\\n]++|\\.)*)"(?!\w)'
+    r"|^> [^\n]*+|(?<=\n\n)(?>(?:(?:    |\t)[^\n]*+\n?)+)",  # A quotation, or indented code
     re.MULTILINE,
 )
 _NAMED_NEXT = re.compile(

@@ -17,7 +17,7 @@ FIELDS = frozenset({"id", "title", "link", "published", "author", "summary", "te
 
 _SNIFFED = 16_000
 _FIRST_ELEMENT = re.compile(
-    r"[\s\ufeff]*(?:<\?.*?\?>\s*|<!--.*?-->\s*)*+<(!doctype\s+)?([\w:]+)", re.I | re.S
+    r"[\s\ufeff]*(?>(?:<\?.*?\?>\s*|<!--.*?-->\s*)*)<(!doctype\s+)?([\w:]+)", re.I | re.S
 )
 _FEED = re.compile(r"<(?:rss|(?:\w+:)?feed|rdf:rdf)[\s>]", re.I)
 # After a server's warning or other junk, only a root that is plainly a feed's counts.

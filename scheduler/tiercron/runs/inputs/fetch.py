@@ -18,7 +18,7 @@ _REDIRECTS = 10
 _RETRY = 60.0
 _LONGEST_RETRY = 3600.0
 _HEADERS = {"user-agent": "tiercron", "accept-encoding": "gzip"}
-_LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*+)')
+_LINK = re.compile(r'<([^<>]*)>((?>(?:[^<"]++|"[^"]*")*))')
 _REL = re.compile(r';\s*rel\s*=\s*("[^"]*"|[^\s;,]+)', re.IGNORECASE)
 
 Check = Callable[[httpx.URL, bool], None]

@@ -9,8 +9,8 @@ _CUT = "REDACTED"
 _CHARACTER = r"""[^\s"'`<>|\\,()\[\]{}]"""
 # In JSON a link may have escapes. A comma ends it, as in CSV, unless more of a link follows.
 _LINK = re.compile(
-    rf"""https?:\\?/\\?/(?:{_CHARACTER}++|\\/|\\u00(?:26|3d)|,(?=[\w,.=-]{{0,100}}[\\/&?])
-    |\({_CHARACTER}*+\)|\[{_CHARACTER}*+\])++""",
+    rf"""https?:\\?/\\?/(?>(?:{_CHARACTER}++|\\/|\\u00(?:26|3d)|,(?=[\w,.=-]{{0,100}}[\\/&?])
+    |\({_CHARACTER}*+\)|\[{_CHARACTER}*+\])+)""",
     re.IGNORECASE | re.VERBOSE,
 )
 _LOGIN = re.compile(r"(?<=/)[^/?#:]*:[^/?#]*@")

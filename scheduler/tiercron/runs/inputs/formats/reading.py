@@ -33,7 +33,7 @@ _FEED_NAME = re.compile(r"(?i)(?:\.xml|/(?:rss2?|atom|feed)/?)$")
 _JSON_FEED = re.compile(rb'"version"\s*:\s*"https?:\\?/\\?/jsonfeed\.org')
 _JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]]|\[\s*"[^"\n]*"\s*[,\]])')
 _WEB_PAGE = re.compile(
-    r"\s*(?:<\?.*?\?>\s*|<!--.*?-->\s*)*+<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.S
+    r"\s*(?>(?:<\?.*?\?>\s*|<!--.*?-->\s*)*)<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.S
 )
 _NAMES = {"feed": "a feed", "csv": "CSV", "json": "JSON", "jsonl": "JSON Lines"}
 
