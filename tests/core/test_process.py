@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.processes import alive
 from tiercron.core.errors import Failed
 from tiercron.core.process import run_command
 
@@ -26,8 +27,7 @@ async def started(folder):
 
 async def is_gone(pid):
     for _ in range(200):
-        state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True).stdout
-        if state.strip()[:1] in (b"", b"Z"):
+        if not alive(pid):
             return True
         await asyncio.sleep(0.05)
     return False

@@ -7,6 +7,7 @@ import json
 import socket
 import ssl
 import threading
+import time
 from functools import partial
 
 import httpx
@@ -185,6 +186,7 @@ async def test_a_close_that_the_loop_has_not_yet_heard_of(call):
         assert (await call(base_url=url)).text == "Hi"
         answered.set()
         closed.wait(10)  # Blocks the loop, as a busy one is blocked.
+        time.sleep(0.5)  # The transport's own thread needs a turn to see the close.
         assert (await call(base_url=url)).text == "Hi"
 
 

@@ -83,7 +83,7 @@ def test_text_stays_text_alone_and_in_a_collection(db, text, stored):
 def test_a_collection_may_be_empty_or_very_large(db):
     db.write(insert, "revisions", [{"name": "a", "value": 70_000}])
     found = [
-        db.read(Connection.has, f"revisions WHERE {no} value IN :values", values=values)
+        db.read(Connection.has, f"revisions WHERE value {no} IN :values", values=values)
         for values in ((), range(100_000))
         for no in ("", "NOT")
     ]
@@ -150,3 +150,12 @@ async def test_a_write_joins_those_of_tasks_that_are_ready_to_run(db):
     assert await asyncio.gather(writer.batch(add, "a"), later()) == ["A", "B"]
     await writer.close()
     assert db.all("revisions") == [("a", 2), ("b", 2)]
+
+
+def test_a_database_that_has_someone_elses_table_is_refused_in_words(place):
+    with Database(place, upgrade=False) as database:
+        database.write(Connection.changed, "CREATE TABLE jobs (name TEXT)")
+    with pytest.raises(StoreError, match=r"refuses a change: .*jobs"):
+        Database(place)
+    with Database(place, upgrade=False) as database:
+        assert database.version is None

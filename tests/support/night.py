@@ -28,18 +28,18 @@ START = datetime(2027, 6, 1, tzinfo=UTC).timestamp()
 
 
 class _Selector(selectors.DefaultSelector):
-    """Jumps ahead instead of waiting. Time is real while a child lives or a page is fetched."""
+    """Jumps ahead instead of waiting. Time is real while a child lives or a fetch is young."""
 
     def __init__(self):
         super().__init__()
         self.elapsed, self.children, self.on_wake = 0.0, [], lambda: None
-        self.fetches = 0
+        self.fetches = []
 
     def select(self, timeout=None):
         assert timeout is not None, "everything is waiting, and for nothing"
         if self.children:  # A transport drops its protocol once its process or pipe has ended.
             self.children = [child for child in self.children if child.get_protocol()]
-        if not (self.children or self.fetches):
+        if not self.children and max(self.fetches, default=0) <= self.elapsed:
             self.elapsed += timeout
             return super().select(0)
         ready = super().select(min(timeout, 0.01))
@@ -164,11 +164,11 @@ _connect_sqlite, _follow = database._connect_sqlite, fetch._follow
 
 async def _follow_in_real_time(*args):
     timer = asyncio.get_running_loop().timer
-    timer.fetches += 1
+    timer.fetches.append(real_until := timer.elapsed + 5)
     try:
         return await _follow(*args)
     finally:
-        timer.fetches -= 1
+        timer.fetches.remove(real_until)
 
 
 def _quick_sqlite(*args):

@@ -15,7 +15,7 @@ from tests.upgrade.old_database import bring_to_0003, contents, execute, restore
 from tiercron.core.outcomes import Status
 from tiercron.drill.simulator import Response
 from tiercron.runs import programs
-from tiercron.runs.inputs import fetch, sources
+from tiercron.runs.inputs import sources
 from tiercron.store import health_reads, items, marks, outbox, pauses, run_search
 from tiercron.store.database import Database
 
@@ -129,7 +129,6 @@ async def the_morning_after(night, site, url, monkeypatch):
     for target, stand_in in {
         "runs.programs.command_output": home.in_real_time(programs.command_output),
         "runs.inputs.sources.spool_command": home.in_real_time(sources.spool_command),
-        "runs.inputs.fetch.fetch": home.in_real_time(fetch.fetch),
         # PostgreSQL's clock and its queue cannot follow virtual time.
         "store.owners.server_time": lambda _: night.now(),
         "daemon.service.Daemon._open_queue": lambda daemon: TableQueue(daemon.engine.runtime),

@@ -37,7 +37,7 @@ def claim(
     free = f"""
         SELECT tag FROM batches
         WHERE {OPEN} AND {due} AND {owners.BATCH_IS_FREE}
-            AND NOT coalesce(fingerprint, '') IN :theirs
+            AND coalesce(fingerprint, '') NOT IN :theirs
         ORDER BY next_at LIMIT :most
     """
     tags = conn.column(free, now=now, run=run_id, theirs=theirs, most=most)

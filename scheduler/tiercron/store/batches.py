@@ -204,7 +204,7 @@ def make_room(conn: Connection, cap: spending.Cap, but: Collection[str], now: fl
     """Cancel the batches whose money a live call needs."""
     query = f"""
         UPDATE batches SET {_SOONER}, makes_room = TRUE
-        WHERE held_usd > 0 AND day LIKE :period AND :job IN ('', job) AND NOT tag IN :but
+        WHERE held_usd > 0 AND day LIKE :period AND :job IN ('', job) AND tag NOT IN :but
             AND {_DUE_LATER}
     """
     conn.execute(query, period=f"{cap.period}%", job=cap.job, but=but, cancel_at=now)
@@ -218,7 +218,7 @@ def hand_over(conn: Connection, run_id: int, wanted: Collection[str] | None, now
     ready = f"UPDATE batches SET state = 'ready', next_at = {AT_ONCE}"
     conn.execute(f"{ready} WHERE run_id = :run AND state = 'draft'", run=run_id)
     if wanted is not None:
-        conn.execute(f"{_LET_GO} AND run_id = :run AND NOT tag IN :tags", run=run_id, tags=wanted)
+        conn.execute(f"{_LET_GO} AND run_id = :run AND tag NOT IN :tags", run=run_id, tags=wanted)
         wake_if_done(conn, run_id, now)  # One may have ended while the run was on its way here.
 
 

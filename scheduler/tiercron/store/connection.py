@@ -1,7 +1,7 @@
 """A connection that runs the same SQL on SQLite and on PostgreSQL.
 
-Values are never part of a statement. They are named, as in `job = :job`, and `IN :ids` takes a
-collection of any size.
+Values are never part of a statement. They are named, as in `job = :job`, and `IN :ids` or
+`NOT IN :ids` takes a collection of any size.
 """
 
 import json
@@ -16,7 +16,7 @@ from tiercron.store.tables import Row
 
 R = TypeVar("R", bound=Row)
 
-_NAMED = re.compile(r"'[^']*'|(\bIN )?(?<!:):(\w+)")
+_NAMED = re.compile(r"'[^']*'|(\b(?:NOT )?IN )?(?<!:):(\w+)")
 
 
 class Connection:
@@ -43,7 +43,10 @@ class Connection:
         return int(self.execute(sql, **values).rowcount)
 
     def rows(self, kind: type[R], sql: str, /, **values: object) -> list[R]:
-        """Named tuples, typed as their table. They have only the columns that were selected."""
+        """Named tuples, typed as their table. They have only the columns that were selected.
+
+        A boolean from `RETURNING` is 0 or 1 in older versions of SQLite.
+        """
         cursor = self.execute(sql, **values)
         if not (found := cursor.fetchall()):
             return []
@@ -80,9 +83,11 @@ def _translated(sql: str, for_postgres: bool) -> tuple[str, frozenset[str]]:
         among, name = found.groups()
         if among:
             collections.add(name)
-        if name and for_postgres:
-            return f"= ANY(%({name})s)" if among else f"%({name})s"
-        return f"IN (SELECT value FROM json_each(:{name}))" if among else found[0]
+        if not for_postgres:
+            return f"{among}(SELECT value FROM json_each(:{name}))" if among else found[0]
+        if among:
+            return f"{'= ANY' if among == 'IN ' else '!= ALL'}(%({name})s)"
+        return f"%({name})s" if name else found[0]
 
     statement = _NAMED.sub(placeholder, sql.replace("%", "%%") if for_postgres else sql)
     return statement, frozenset(collections)

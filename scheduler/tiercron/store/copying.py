@@ -23,7 +23,7 @@ def back_up(database: Database, file: Path) -> None:
         with tempfile.TemporaryDirectory(".partial", ".tiercron-", file.parent) as folder:
             draft = Path(folder, "copy").absolute()
             draft.touch(0o600)
-            database.read(lambda conn: conn.execute("VACUUM INTO :file", file=str(draft)).close())
+            database.read(Connection.tuples, "VACUUM INTO CAST(:to AS TEXT)", to=os.fsencode(draft))
             with closing(sqlite3.connect(draft)) as copy:
                 copy.execute("PRAGMA journal_mode=WAL")  # As the daemon needs it, once restored.
             with draft.open("rb") as written:

@@ -85,8 +85,11 @@ class Database:
         self.name = "the PostgreSQL database" if self.shared else f"the database {place}"
         self._place, self._busy_timeout = place, busy_timeout
         self._idle = deque[Connection]()
+        self._driver_error: type[Exception] = sqlite3.Error
         if isinstance(place, Path):
             _create_private(place)
+        else:
+            self._driver_error = postgres.driver_error()
         try:
             self.version = self.read(migrations.version, self.name)
             """None if it has no tables."""
@@ -159,8 +162,9 @@ class Database:
             if not self.version:
                 raise
             raise StoreDown(f"{error}\n{safe}") from None
-        except migrations.Refused as error:
-            raise StoreError(f"{self.name} refuses a change: {error}\n{safe}") from None
+        except self._driver_error as error:  # Such as a view that someone has made on our tables.
+            cause = " ".join(str(error).splitlines()[:2])
+            raise StoreError(f"{self.name} refuses a change: {cause}\n{safe}") from None
         self.version = migrations.LATEST
 
     @contextmanager
@@ -172,11 +176,10 @@ class Database:
                 yield conn
             finally:
                 self._put_back(conn)
-        except Exception as error:
-            cause = error.cause if isinstance(error, migrations.Refused) else error
-            if self.shared and (words := postgres.passing_fault(cause)):
+        except self._driver_error as error:
+            if self.shared and (words := postgres.passing_fault(error)):
                 raise StoreDown(f"{self.name} {words}") from None
-            if fault := _SQLITE_FAULTS.get(getattr(cause, "sqlite_errorcode", 0) & 0xFF):
+            if fault := _SQLITE_FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
                 words, passing = fault
                 raise (StoreDown if passing else StoreError)(f"{self.name} {words}") from None
             raise
@@ -191,7 +194,7 @@ class Database:
     def _put_back(self, conn: Connection) -> None:
         try:
             conn.driver.rollback()
-        except conn.driver.Error:  # It is lost, and the others probably are too.
+        except self._driver_error:  # It is lost, and the others probably are too.
             self._idle.append(conn)
             self.close()
             return

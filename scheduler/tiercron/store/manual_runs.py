@@ -28,6 +28,7 @@ from tiercron.store.runs import (
     OPEN,
     REAL,
     UNOWNED,
+    first_run,
     get,
     new_run,
     slot_key,
@@ -172,8 +173,7 @@ def _replaced_by(conn: Connection, run: Run) -> Run | None:
         """
     others = f"{_SAME_SLOT} AND {OK_OR_OPEN} AND id != :id AND {kind}"
     began = run.started_at or run.finished_at
-    found = summaries(conn, others, job=run.job, slot=run.slot, id=run.id, began=began)
-    return next(iter(found), None)
+    return first_run(conn, others, job=run.job, slot=run.slot, id=run.id, began=began)
 
 
 def _reusable(step: Step) -> bool:
@@ -285,8 +285,8 @@ def take(conn: Connection, run_id: int, job: Job, owner: str, now: float) -> Run
     paused = job.name in pauses.read(conn, now)
     if paused and not get(conn, run_id).waits_for:  # A person has just let that one go on.
         return None
-    if not (free := summaries(conn, f"id = :id AND {UNOWNED}", id=run_id)):
+    if not (free := first_run(conn, f"id = :id AND {UNOWNED}", id=run_id)):
         return None
-    started = {"started_at": free[0].started_at or now}
+    started = {"started_at": free.started_at or now}
     update(conn, "runs", run_id, _claimed(owner, job, now) | started)
     return get(conn, run_id)

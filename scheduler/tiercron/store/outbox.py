@@ -238,7 +238,7 @@ def is_stuck(conn: Connection, target: str) -> bool:
 
 
 def recover(conn: Connection, living: Collection[str]) -> None:
-    query = f"UPDATE outbox SET owner = NULL WHERE {UNSENT} AND NOT owner IN :living"
+    query = f"UPDATE outbox SET owner = NULL WHERE {UNSENT} AND owner NOT IN :living"
     conn.execute(query, living=living)
 
 

@@ -8,7 +8,7 @@ from math import inf
 
 from tiercron.core.outcomes import LOST, Status
 from tiercron.store.connection import Connection
-from tiercron.store.runs import HAS_OUTPUT, NEWEST_FIRST, OPEN, REAL, summaries
+from tiercron.store.runs import HAS_OUTPUT, NEWEST_FIRST, OPEN, REAL, first_run, summaries
 from tiercron.store.slots import SUPERSEDED
 from tiercron.store.sql import literal, update
 from tiercron.store.tables import Run
@@ -22,8 +22,7 @@ _LOST = f"status IN ({literal(*LOST)})"
 
 
 def _first(conn: Connection, job: str, where: str, /, **values: object) -> Run | None:
-    found = summaries(conn, f"job = :job AND {REAL} AND {where} LIMIT 1", job=job, **values)
-    return next(iter(found), None)
+    return first_run(conn, f"job = :job AND {REAL} AND {where}", job=job, **values)
 
 
 def found_nothing(run: Run) -> bool:
@@ -102,7 +101,7 @@ def ok_between(conn: Connection, job: str, after: float, until: float) -> list[R
 
 
 def by_id(conn: Connection, run_id: int) -> Run | None:
-    return next(iter(summaries(conn, "id = :id", id=run_id)), None)
+    return first_run(conn, "id = :id", id=run_id)
 
 
 def length_of(conn: Connection, found: Sequence[Run]) -> int:

@@ -1,7 +1,6 @@
 """What is particular to PostgreSQL: its URL, the write lock, its queue and its faults."""
 
 import re
-import sys
 from importlib.util import find_spec
 from typing import Any
 
@@ -32,10 +31,13 @@ _LOCK_AND_NUMBER = f"""
     WHERE last_commits.serial < excluded.serial RETURNING 1
 """
 _NUMBERS_KEPT = 30 * 86400  # Far longer than a writer may be cut off and still come back.
-_LOCK_TIMED_OUT = "55P03"
 # A host that freezes inside a transaction must not keep the write lock. The server's own timeout
 # does not run while a batch of statements is half sent, so then a waiter ends the session.
-_SESSION = "SET idle_in_transaction_session_timeout = '5s'; SET lock_timeout = '6s'; SET jit = off"
+# A generic plan for `= ANY($1)` searches the whole array for each row.
+_SESSION = """
+    SET idle_in_transaction_session_timeout = '5s'; SET lock_timeout = '6s';
+    SET jit = off; SET plan_cache_mode = force_custom_plan
+"""
 _END_FROZEN = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) = {_KEY}
@@ -46,13 +48,19 @@ _END_FROZEN = f"""
 _NO_RIGHT = "42501"
 # SQLSTATE prefixes: connection, read-only standby, idle too long, rolled back, out of resources,
 # lock, shutdown, I/O.
-_PASSING = ("08", "25006", "25P03", "40", "53", _LOCK_TIMED_OUT, "57", "58")
+_PASSING = ("08", "25006", "25P03", "40", "53", "55P03", "57", "58")
+
+
+def driver_error() -> type[Exception]:
+    if not all(map(find_spec, ("psycopg", "psycopg_pool", "procrastinate"))):
+        raise UsageError("`database:` needs the postgres extra: install tiercron[postgres]")
+    from psycopg import Error
+
+    return Error
 
 
 def parameters(url: str) -> dict[str, Any]:
     """libpq's reading of the URL. Its own complaints are not passed on: they quote the password."""
-    if not all(map(find_spec, ("psycopg", "psycopg_pool", "procrastinate"))):
-        raise UsageError("`database:` needs the postgres extra: install tiercron[postgres]")
     from psycopg import ProgrammingError
     from psycopg.conninfo import conninfo_to_dict
 
@@ -71,10 +79,9 @@ def parameters(url: str) -> dict[str, Any]:
 
 
 def connect(url: str) -> Any:
-    arguments = parameters(url)
     import psycopg
 
-    driver = psycopg.connect(**arguments)
+    driver = psycopg.connect(**parameters(url))
     # A write must see what the lock's last holder did.
     driver.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
     if (encoding := driver.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
@@ -127,11 +134,11 @@ def released_runs(conn: Connection) -> list[Run]:
 
 def passing_fault(error: Exception) -> str | None:
     """What to say of an error that is the server's state, and not the statement's fault."""
-    if not (psycopg := sys.modules.get("psycopg")):  # The extra is not installed.
-        return None
+    from psycopg import OperationalError
+
     state, cause = getattr(error, "sqlstate", None), " ".join(str(error).split("\n")[0].split())
     if state == _NO_RIGHT:
         return f"refuses this user: {cause}. Make the user the owner of the database and its tables"
-    if state.startswith(_PASSING) if state else isinstance(error, psycopg.OperationalError):
+    if state.startswith(_PASSING) if state else isinstance(error, OperationalError):
         return f"is not available: {cause.removeprefix('connection failed: ')}"
     return None

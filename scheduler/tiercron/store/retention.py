@@ -53,13 +53,13 @@ def prune(conn: Connection, before: float, first_day: str, needed: Mapping[str, 
 def _old_runs(conn: Connection, before: float, needed: Mapping[str, float]) -> list[int]:
     old = f"""
         SELECT id FROM runs
-        WHERE slot < :before AND finished_at < :before AND NOT id IN :unfixed
+        WHERE slot < :before AND finished_at < :before AND id NOT IN :unfixed
             AND id NOT IN (SELECT last_ok FROM jobs WHERE last_ok IS NOT NULL)
             AND NOT EXISTS (SELECT 1 FROM batches WHERE batches.run_id = runs.id AND {OPEN})
             AND NOT EXISTS (SELECT 1 FROM outbox WHERE outbox.run_id = runs.id AND {UNSENT})
     """
     values = {"before": before, "unfixed": [r.id for r in health_reads.not_made_good(conn, inf)]}
-    ids = conn.column(f"{old} AND NOT job IN :read LIMIT {_AT_ONCE}", read=needed.keys(), **values)
+    ids = conn.column(f"{old} AND job NOT IN :read LIMIT {_AT_ONCE}", read=needed.keys(), **values)
     for job, oldest in needed.items():
         its = f"{old} AND job = :job AND slot < :oldest LIMIT :most"
         ids += conn.column(its, job=job, oldest=oldest, most=_AT_ONCE - len(ids), **values)

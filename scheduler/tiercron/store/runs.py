@@ -13,12 +13,12 @@ from tiercron.store.sql import assignments, bump, insert_new, literal, upsert
 from tiercron.store.tables import Run
 
 OPEN = "runs.finished_at IS NULL"
-UNOWNED = f"{OPEN} AND runs.owner IS NULL"
-RELEASED = f"{UNOWNED} AND runs.wake_at IS NULL"
+UNOWNED = f"({OPEN} AND runs.owner IS NULL)"
+RELEASED = f"({UNOWNED} AND runs.wake_at IS NULL)"
 REAL = "NOT runs.trial"
 HAS_OUTPUT = f"runs.status IN ({literal(*WITH_OUTPUT)})"
 # SQLite uses a partial index only for a query that repeats its condition word for word.
-NOTABLE = "runs.finished_at IS NOT NULL AND (runs.status != 'ok' OR runs.degraded)"
+NOTABLE = "(runs.finished_at IS NOT NULL AND (runs.status != 'ok' OR runs.degraded))"
 """Ended, and not plainly ok. The index `runs_notable` serves a query that also names a status."""
 SUMMARY = Run.columns_but("output")
 NEWEST_FIRST = "ORDER BY runs.slot DESC, runs.id DESC"
@@ -93,8 +93,8 @@ def queue(conn: Connection, new: Sequence[dict[str, Any]]) -> None:
 
 
 def find(conn: Connection, job: str, trigger: Trigger, key: str) -> Run | None:
-    query = f"SELECT {SUMMARY} FROM runs WHERE job = :job AND trigger = :trigger AND key = :key"
-    return conn.row(Run, query, job=job, trigger=trigger, key=key)
+    its = "job = :job AND trigger = :trigger AND key = :key"
+    return first_run(conn, its, job=job, trigger=trigger, key=key)
 
 
 def get(conn: Connection, run_id: int) -> Run:
@@ -106,6 +106,10 @@ def get(conn: Connection, run_id: int) -> Run:
 def summaries(conn: Connection, where: str, /, **values: object) -> list[Run]:
     """Runs without their outputs, which may be large. `where` may end in an order and a limit."""
     return conn.rows(Run, f"SELECT {SUMMARY} FROM runs WHERE {where}", **values)
+
+
+def first_run(conn: Connection, where: str, /, **values: object) -> Run | None:
+    return next(iter(summaries(conn, f"{where} LIMIT 1", **values)), None)
 
 
 # A triggered run is never dropped for overlap, so its time begins when its turn comes.
@@ -300,7 +304,7 @@ def expire(conn: Connection, now: float) -> list[Run]:
 
 def recover(conn: Connection, living: Collection[str], now: float) -> list[Run]:
     """Queue dead owners' runs again where that is safe; fail and return the others."""
-    lost = f"{OPEN} AND owner IS NOT NULL AND NOT owner IN :living"
+    lost = f"{OPEN} AND owner IS NOT NULL AND owner NOT IN :living"
     if not conn.has(f"runs WHERE {lost}", living=living):
         return []
     bump(conn, "claims")

@@ -18,8 +18,8 @@ from tiercron.store.runs import (
     REAL,
     UNOWNED,
     close_runs,
+    first_run,
     new_run,
-    summaries,
 )
 from tiercron.store.sql import bump, insert, update, upsert
 from tiercron.store.tables import JobState, Run
@@ -164,7 +164,7 @@ _SCHEDULED = "runs.trigger = 'schedule'"
 WITH_SLOT = "(runs.trigger = 'manual' AND runs.slot != runs.started_at)"
 """Started with `--slot`. A plain `run` has the moment of its start as its slot."""
 OF_A_SLOT = f"({_SCHEDULED} OR runs.trigger = 'backfill' OR {WITH_SLOT})"
-OK_OR_OPEN = f"{REAL} AND ({OPEN} OR {HAS_OUTPUT})"
+OK_OR_OPEN = f"({REAL} AND ({OPEN} OR {HAS_OUTPUT}))"
 _UNFINISHED = f"""
     SELECT id, job, status, waiting_since, {_SCHEDULED}
         AND NOT EXISTS (SELECT 1 FROM batches WHERE batches.run_id = runs.id)
@@ -281,8 +281,8 @@ def _count(conn: Connection, job: Job, slots: Slots, status: Status, why: str, n
     """
     first = slots.first
     assert first is not None
-    last = f"job = :job AND slot <= :first AND {REAL} ORDER BY slot DESC LIMIT 1"
-    latest = next(iter(summaries(conn, last, job=job.name, first=first)), None)
+    last = f"job = :job AND slot <= :first AND {REAL} ORDER BY slot DESC"
+    latest = first_run(conn, last, job=job.name, first=first)
     values = {"slots": slots.count, "last_slot": slots.newest[-1], "finished_at": now}
     if latest and (latest.status, latest.reason, latest.trigger) == (status, why, Trigger.SCHEDULE):
         values["slots"] += latest.slots

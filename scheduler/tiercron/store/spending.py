@@ -247,7 +247,7 @@ def forfeit(conn: Connection, living: Collection[str]) -> None:
     that was only frozen stores the real one.
     """
     lost = """
-        DELETE FROM reservations WHERE NOT owner IN :living OR run_id IS NOT NULL AND NOT EXISTS (
+        DELETE FROM reservations WHERE owner NOT IN :living OR run_id IS NOT NULL AND NOT EXISTS (
             SELECT 1 FROM runs
             WHERE runs.id = reservations.run_id AND runs.owner = reservations.owner
         )

@@ -345,7 +345,7 @@ def _freed_by(conn: Connection, run_ids: Sequence[int]) -> dict[int, int]:
         SELECT run_id, hash, size FROM run_blobs JOIN blobs USING (hash)
         WHERE run_id IN :ids AND NOT EXISTS (
             SELECT 1 FROM run_blobs AS other
-            WHERE other.hash = blobs.hash AND NOT other.run_id IN :ids
+            WHERE other.hash = blobs.hash AND other.run_id NOT IN :ids
         )
     """
     place = {run_id: index for index, run_id in enumerate(run_ids)}

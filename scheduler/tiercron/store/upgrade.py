@@ -43,13 +43,13 @@ def upgrade(conn: Connection, name: str, place: Path | str, progress: Progress) 
         with _turn(conn, place):
             if not migrations.version(conn, name):
                 migrations.create_latest(conn)
-    if migrations.version(conn, name) == migrations.LATEST:
-        return
+            if migrations.version(conn, name) == migrations.LATEST:
+                return
     with migrations.migrating(conn, progress) as migrate, _turn(conn, place):
         found = migrations.version(conn, name)
         if found == migrations.LATEST:
             return
-        if not found:
+        if not found:  # A new PostgreSQL database.
             _begin(conn, place)
             postgres.install_queue(conn)
             migrate(migrations.LATEST)

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from itertools import count
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from tests.support.processes import alive
 from tiercron.cli.main import cli
 from tiercron.config.catalog import load_job
 from tiercron.engine.assembly import open_engine
@@ -74,12 +75,6 @@ class McpHome:
         """The words that the raw server has appended to this file."""
         path = self.folder.root / file
         return path.read_text().split() if path.exists() else []
-
-
-def alive(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
 
 
 async def soon(condition):

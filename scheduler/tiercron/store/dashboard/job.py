@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tiercron.core.outcomes import Status
 from tiercron.store.connection import Connection
-from tiercron.store.runs import HAS_OUTPUT, NEWEST_FIRST, OPEN, REAL, SUMMARY, summaries
+from tiercron.store.runs import HAS_OUTPUT, NEWEST_FIRST, OPEN, REAL, SUMMARY, first_run
 from tiercron.store.tables import Run
 
 _BAD = Status.FAILED, Status.BLOCKED, Status.PARTIAL
@@ -36,7 +36,7 @@ def last_failed(conn: Connection, job: str) -> Run | None:
     """The latest run that failed, was blocked or left items undone."""
     its = f"SELECT id FROM runs WHERE job = :job AND {REAL}"
     newest = (f"({its} AND {FILTERS[bad]} ORDER BY last_slot DESC LIMIT 1)" for bad in _BAD)
-    return next(iter(summaries(conn, f"id IN ({', '.join(newest)}) {NEWEST_FIRST}", job=job)), None)
+    return first_run(conn, f"id IN ({', '.join(newest)}) {NEWEST_FIRST}", job=job)
 
 
 class Measured(NamedTuple):

@@ -17,14 +17,6 @@ _KNOWN = sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
 LATEST = _KNOWN[-1]
 
 
-class Refused(Exception):
-    """The database will not make a change, as when someone has made a view on our tables."""
-
-    def __init__(self, cause: Exception) -> None:
-        super().__init__(" ".join(str(cause).splitlines()[:2]))
-        self.cause = cause
-
-
 def version(conn: Connection, name: str) -> str | None:
     """None for a database with no tables. Asked without Alembic, which is slow to import."""
     if not has_table(conn, "alembic_version"):
@@ -57,6 +49,7 @@ def migrating(conn: Connection, progress: Progress) -> Iterator[Callable[[str], 
 
     Entering and leaving roll back whatever is not committed.
     """
+    conn.driver.rollback()  # The imports may outlast PostgreSQL's patience with a transaction.
     from alembic import command
     from alembic.config import Config
     from sqlalchemy import StaticPool, create_engine, exc
@@ -71,4 +64,4 @@ def migrating(conn: Connection, progress: Progress) -> Iterator[Callable[[str], 
             yield partial(command.upgrade, config)
     except exc.DBAPIError as error:
         assert isinstance(error.orig, Exception)
-        raise Refused(error.orig) from None
+        raise error.orig from None
