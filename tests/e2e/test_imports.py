@@ -13,6 +13,7 @@ _OTHER_FEATURES = {
     "batches": "tiercron.failover.batches tiercron.providers.batches",
     "compare": "tiercron.runs.compare tiercron.cli.compare tiercron.llm.judge",
     "documents": "tiercron.runs.inputs.documents pypdfium2 python_calamine feedparser selectolax",
+    "inputs and items": "tiercron.runs.inputs tiercron.runs.items.each_item",
     "migrations": "sqlalchemy alembic",
     "the web": "tiercron.web starlette uvicorn prometheus_client",
 }
@@ -47,5 +48,5 @@ def test_a_plain_prompt_job_imports_no_other_feature(folder, way):
 @pytest.mark.parametrize(("command", "code"), [("status", 1), ("jobs", 0), ("runs", 0)])
 def test_a_listing_imports_nothing_that_runs_a_job(folder, command, code):
     folder.job(schedule="0 7 * * *")
-    heavy = "tiercron.engine sqlalchemy alembic apscheduler httpx croniter jinja2 rich"
+    heavy = "tiercron.engine asyncio sqlalchemy alembic apscheduler httpx croniter jinja2 rich"
     assert not imported(folder.cli(command, code=code).stderr, heavy.split())

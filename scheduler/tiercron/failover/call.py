@@ -9,9 +9,9 @@ from tiercron.config.fields import Budget
 from tiercron.core.errors import Blocked, Failed, NotNow
 from tiercron.core.messages import Hop, Message, Part, Request, Usage
 from tiercron.core.outcomes import Outcome, ParameterFix
-from tiercron.failover.allowance import Allowance
 
 if TYPE_CHECKING:
+    from tiercron.failover.allowance import Allowance
     from tiercron.failover.batches.discounts import RunDiscounts
 
 DEFAULT_TIMEOUT = 600
@@ -71,7 +71,7 @@ class Caller:
     """The last request of a conversation that was found not sensitive. The next begins with it."""
     only_model: str | None = None
     """No other model may stand in for this one. Unless it is local, sensitive text is blocked."""
-    allowance: Allowance | None = None
+    allowance: "Allowance | None" = None
     fixes: dict[tuple[str, Hop], tuple[ParameterFix, ...]] = field(default_factory=dict)
     """Per conversation and hop, the changes that were needed, which later turns begin with."""
     discounts: "RunDiscounts | None" = None
