@@ -1,7 +1,8 @@
 import asyncio
 
 from tests.support.homes import KEYS
-from tests.support.night import DAY, HOUR, MINUTE, call, virtual
+from tests.support.night import DAY, HOUR, MINUTE, call, run_now, virtual
+from tiercron.daemon import edits
 from tiercron.drill.simulator import Response
 
 
@@ -226,3 +227,18 @@ async def test_a_model_that_only_a_side_task_chose_is_still_in_use(night):
     async with night.daemon():
         await night.until(5 * MINUTE)
     assert night.titles == ["tiercron: openai/gpt-6-luna is unavailable"]
+
+
+@virtual
+async def test_a_job_that_the_daemon_has_not_read_yet_is_not_taken_for_removed(night):
+    night.poll = 1
+    night.sim.fail("bad_request")
+    async with night.daemon() as daemon:
+        before = daemon.catalog
+        night.job()
+        async with night.engine() as engine:
+            await run_now(engine)
+        await asyncio.sleep(2)
+        await edits.end_removed(daemon.engine, before)
+        await asyncio.sleep(HOUR / 4)
+    assert night.titles == ["tiercron: job job failed"]

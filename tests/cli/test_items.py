@@ -109,6 +109,15 @@ def test_items_are_listed_and_forgotten(folder):
     assert [item["key"] for item in items(folder, "--limit", 1)["items"]] == [CARD]
 
 
+def test_a_retry_leaves_a_forgotten_item_new(folder):
+    triage(folder)
+    folder.cli("run", "job", code=1)
+    items(folder, "--forget", "T-1")
+    folder.cli("retry", 1, code=1)
+    assert items(folder)["counts"]["done"] == 2
+    assert folder.json("run", "job", code=1)["items"]["ok"] == 1
+
+
 def test_check_and_drill_touch_no_source_and_send_nothing(folder, sim):
     folder.settings(fallback_providers=["b/m"], tiers={"strong": {"model": "a/big"}})
     for name, text in ("digest", DIGEST), ("triage", TRIAGE):

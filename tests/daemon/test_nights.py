@@ -11,6 +11,7 @@ from tests.support.homes import KEYS
 from tests.support.night import DAY, HOUR, MINUTE, START, virtual
 from tiercron.drill.simulator import ANSWER
 from tiercron.store import runs, slots
+from tiercron.store.database import Database, StoreDown
 
 DAILY = "0 3 * * *"
 
@@ -537,3 +538,20 @@ async def test_only_failures_that_may_have_been_billed_are_limited(
         await night.until(4 * HOUR)
     assert outcomes(night) == [(status, 1)]
     assert len(night.sim.requests) <= most
+
+
+@virtual
+async def test_slots_of_a_database_outage_follow_catch_up(night, monkeypatch):
+    night.job(schedule="*/10 * * * *")
+    write = Database.write_once
+
+    def down_for_a_while(database, transaction):
+        if 15 * MINUTE < night.now() - START < 45 * MINUTE:
+            raise StoreDown("it is not available")
+        return write(database, transaction)
+
+    monkeypatch.setattr(Database, "write_once", down_for_a_while)
+    async with night.daemon():
+        await night.until(48 * MINUTE)
+    ended = [((run["slot"] - START) / MINUTE, run["slots"], run["status"]) for run in night.runs()]
+    assert ended == [(10, 1, "ok"), (20, 2, "missed"), (40, 1, "ok")]

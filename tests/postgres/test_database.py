@@ -1,5 +1,6 @@
 """Reaching the server, its lock and its clock, and moving a home to it."""
 
+import socket
 import sys
 import time
 
@@ -11,6 +12,7 @@ from tiercron.config.catalog import load_job
 from tiercron.core.errors import StoreError, UsageError
 from tiercron.engine.assembly import World, open_engine
 from tiercron.store import migrations, runs
+from tiercron.store.connection import Connection
 from tiercron.store.database import Database
 from tiercron.store.sql import bump, insert
 from tiercron.store.tables import Row
@@ -101,8 +103,13 @@ def test_copy_state_moves_a_home_whole(postgres, folder, sim):
         assert "Runs: 2" in folder.cli("copy-state").stdout
         assert "has data already" in folder.cli("copy-state", code=1).stderr
         with Database(url) as new:
-            assert new.read(contents) == old.read(contents) == before
+            assert old.read(contents) == before
+            # On PostgreSQL each host has its own cooldowns for a provider on loopback.
+            here = socket.gethostname()
+            assert old.write(Connection.changed, "UPDATE cooldowns SET host = :here", here=here)
+            assert new.read(contents) == old.read(contents)
 
     with folder.daemon():
         until(lambda: query(url, "SELECT 1 FROM runs WHERE id = 2 AND status = 'ok'"))
+    assert len(sim.sent(key=KEYS["A1"])) == 1
     assert query(url, "SELECT nextval('runs_id_seq')") == [{"nextval": 51}]

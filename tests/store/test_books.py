@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.outcomes import Outcome
+from tiercron.failover.incident_texts import budget_sums
 from tiercron.store import incidents, keys, outbox, owners, reports, retention, spending
 from tiercron.store.incidents import IncidentEvent
 from tiercron.store.keys import Cooldown, CooldownKey
@@ -25,7 +26,7 @@ def sent(usd, day=DAY, **fields):
 
 
 def reservation(name, usd, owner="me", cap=DAILY):
-    return NewReservation(name, owner, "job", DAY, usd, (cap,))
+    return NewReservation(name, owner, "job", DAY, usd, (cap,), hop=Hop("a", "m"))
 
 
 def test_attempts_add_up(db):
@@ -57,6 +58,9 @@ def test_a_dead_owners_reservation_counts_as_spent_once(db):
         db.write(spending.forfeit, ["me"])
     assert db.read(spending.spent, DAILY) == 0.25
     assert [row.id for row in db.all("reservations")] == ["b"]
+    assert [total.assumed_usd for total in db.read(reports.totals, "model", DAY)] == [0.25]
+    [refusal] = db.write(spending.reserve, [reservation("c", 0.9)])
+    assert "$0.25 of it is assumed" in budget_sums(refusal, 0.9)
 
 
 def test_a_late_result_replaces_what_was_assumed(db):

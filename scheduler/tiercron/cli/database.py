@@ -51,6 +51,7 @@ def copy_state() -> None:
         if not held:
             raise TiercronError(f"a daemon is running for {home.root}. Stop it first")
         with Database.of(home) as target, progress("Copying"):
-            counts = copying.copy_state(source, target)
+            loopback = [name for name, it in home.settings.providers.items() if it.on_loopback]
+            counts = copying.copy_state(source, target, loopback)
     say(f"Copied to PostgreSQL. Runs: {counts['runs']:,}. Rows in all: {sum(counts.values()):,}.")
     say(f"{path} is no longer used, and keeps all that it had.")

@@ -35,7 +35,6 @@ from tiercron.core.messages import Request
 from tiercron.core.outcomes import WITH_OUTPUT, Status, Tier
 from tiercron.daemon.lock import running_daemons
 from tiercron.engine.assembly import Engine
-from tiercron.runs import by_hand
 from tiercron.runs.by_hand import Session
 from tiercron.runs.runner import ByHand
 from tiercron.store import outbox, runs
@@ -305,6 +304,7 @@ def _dry_run(
     limit: int | None,
     as_json: bool,
 ) -> None:
+    from tiercron.runs.inputs.given import read_given
     from tiercron.runs.preview import Preview, dry_run
 
     if job.prompt is None:
@@ -316,7 +316,7 @@ def _dry_run(
         return
 
     async def work(engine: Engine) -> Preview:
-        results = await by_hand.read_given(engine, job, given, limit)
+        results = await read_given(engine, job, given, limit)
         return await dry_run(engine.runtime, engine.gateway, job, slot, results, force, limit)
 
     plan = with_engine(home, "Reading the inputs", work)

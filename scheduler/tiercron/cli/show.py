@@ -171,7 +171,7 @@ def _named(database: Database, record: RunDetails, key: str) -> Step:
         k for k in by_key if re.fullmatch(rf"{re.escape(key)}-[\w-]+", k) and TURNS in key
     ]:
         return by_key[calls[0]]
-    known = [*by_key, *(step.key for step in record.item_steps[:1])]
+    known = [*by_key, *([f"{ITEM_STEPS}NUMBER"] if record.item_steps else [])]
     raise UsageError(f"run {record.run.id} has no step {key!r}{suggest(key, known)}")
 
 

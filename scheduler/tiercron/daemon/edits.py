@@ -13,6 +13,7 @@ from tiercron.store.incidents import IncidentEvent
 from tiercron.store.tables import Incident
 
 _NO_JOBS = "jobs/"
+_UNREAD_FOR = 30
 
 
 def report_files(engine: Engine, catalog: Catalog) -> None:
@@ -110,4 +111,6 @@ async def end_removed(engine: Engine, catalog: Catalog) -> None:
                 return settings.preflight is not None and in_use(name.split()[1])
         return True
 
-    engine.tracker.end_removed(exists)
+    # A command may have used a file that this daemon has not read yet.
+    lately = engine.runtime.clock() - _UNREAD_FOR
+    engine.tracker.end_removed(lambda incident: incident.seen_at > lately or exists(incident))

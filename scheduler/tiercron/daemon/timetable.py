@@ -28,6 +28,7 @@ _LONGEST_SETBACK = 3 * 3600
 _LASTING_OVERLAP = 900
 _MOST_CAUGHT_UP = 100
 _ON_TIME = 60
+_FRESH_FOR = 3
 
 
 class Timetable:
@@ -112,6 +113,11 @@ class Timetable:
             self._schedule(when)
 
     async def _record(self) -> None:
+        """What was due when an outage of the database began is not what is due at its end."""
+        if not await self._record_within(_FRESH_FOR):
+            await self._record_within(inf)
+
+    async def _record_within(self, seconds: float) -> bool:
         """All that are due go in one transaction, so a job sees the run of one that it reads."""
         now = self._runtime.clock()
         fired = [when for when, at in self._next.items() if at <= now]
@@ -127,7 +133,9 @@ class Timetable:
             for job in self._jobs[when]
             if (due := since(when, after := self._accounted[job.name])).count
         ]:
-            recorded = await self._runtime.store.write(self._store, dues, now)
+            recorded = await self._runtime.store.write(self._store, dues, now, now + seconds)
+            if recorded is None:
+                return False
             self._dispatcher.wake()
             self._accounted |= recorded.accounted
             self._furthest = max(self._furthest, *recorded.accounted.values())
@@ -136,8 +144,11 @@ class Timetable:
         for schedule, zone in fired:
             self._next[schedule, zone] = schedule.next_after(now, zone) or inf
         self.next_slot = min(self._next.values(), default=inf)
+        return True
 
-    def _store(self, conn: Connection, dues: list[Due], now: float) -> Recorded:
+    def _store(self, conn: Connection, dues: list[Due], now: float, by: float) -> Recorded | None:
+        if self._runtime.clock() > by:
+            return None
         self._dispatcher.expire(conn, now)  # An overdue run must not count as an overlap.
         recorded, zone = slots.record(conn, dues, now), self._runtime.home.settings.timezone
         events = [

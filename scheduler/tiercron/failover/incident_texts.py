@@ -25,6 +25,8 @@ def coded(outcome: Outcome, status: int | None) -> str:
 
 def in_words(outcome: Outcome, status: int | None) -> str:
     """`out of quota (HTTP 402)`"""
+    if outcome is Outcome.NETWORK and status:
+        return "the reply broke off"
     return POLICIES[outcome].words + (f" (HTTP {status})" if status else "")
 
 
@@ -94,7 +96,8 @@ def no_key_left(
 
 def model_out(provider: Provider, hop: Hop, outcome: Outcome, status: int | None) -> IncidentEvent:
     body = f"Cause: {in_words(outcome, status)}.\n"
-    body += f"Fix: {fix_for(provider, outcome)}."
+    reached = outcome is Outcome.NETWORK and status
+    body += f"Fix: {fix_for(provider, Outcome.SERVER if reached else outcome)}."
     return IncidentEvent(Kind.MODEL.of(hop), f"{hop} is unavailable", body)
 
 
@@ -114,9 +117,10 @@ def refusal(hop: Hop, failure: Failure) -> str:
 
 
 def budget_sums(refusal: BudgetRefusal, usd: float) -> str:
-    return (
-        f"${refusal.spent:.4g} of ${refusal.cap.usd:g} is spent, and a request may cost ${usd:.4g}"
-    )
+    spent = f"${refusal.spent:.4g} of ${refusal.cap.usd:g} is spent"
+    if refusal.assumed:
+        spent += f" (${refusal.assumed:.4g} of it is assumed, for requests of unknown cost)"
+    return f"{spent}, and a request may cost ${usd:.4g}"
 
 
 def over_budget(refusal: BudgetRefusal, usd: float) -> IncidentEvent:

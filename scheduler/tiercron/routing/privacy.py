@@ -1,6 +1,5 @@
 """Find sensitive text. Every pattern runs in RE2, so the time is linear on any input."""
 
-import asyncio
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -153,7 +152,9 @@ async def scan(text: str, patterns: tuple[str, ...] = ()) -> Finding | None:
     """`find`, without holding up the event loop."""
     if len(text) <= _INLINE:
         return find(text, patterns)
-    return await asyncio.to_thread(find, text, patterns)
+    from asyncio import to_thread  # Commands that only call `find` start sooner without it.
+
+    return await to_thread(find, text, patterns)
 
 
 def _is_plain(text: str) -> bool:

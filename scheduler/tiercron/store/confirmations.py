@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from tiercron.core.errors import UsageError
 from tiercron.store import runs
 from tiercron.store.connection import Connection
-from tiercron.store.sql import upsert
+from tiercron.store.sql import update, upsert
 from tiercron.store.tables import Confirmation, Run
 
 _ASKED = "approved IS NULL AND asked_at IS NOT NULL"
@@ -99,6 +99,7 @@ def decide(
         raise UsageError(f"the deadline of run {run_id} has passed, which denies its call; {again}")
     query = f"UPDATE confirmations SET approved = :approved WHERE run_id = :run AND {_ASKED}"
     conn.execute(query, run=run_id, approved=approved)
+    update(conn, "runs", run_id, {"reason": "a person has answered, and it is about to go on"})
     _wake(conn, run_id, now)
     return calls
 

@@ -1,8 +1,10 @@
 """Copy a SQLite database: to a file, or into PostgreSQL."""
 
 import os
+import socket
 import sqlite3
 import tempfile
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
@@ -36,9 +38,19 @@ def back_up(database: Database, file: Path) -> None:
         raise StoreError(f"{file} cannot be written. Is its disk full?") from None
 
 
-def copy_state(source: Database, target: Database) -> dict[str, int]:
-    """Copy every row in one transaction, and count them by table."""
-    return source.write(lambda old: target.write(_copy, old, source.now()))
+def copy_state(source: Database, target: Database, loopback: Collection[str]) -> dict[str, int]:
+    """Copy every row in one transaction, and count them by table.
+
+    The cooldowns of the providers on `loopback` become this host's own.
+    """
+
+    def copy(new: Connection, old: Connection) -> dict[str, int]:
+        counts = _copy(new, old, source.now())
+        own = "UPDATE cooldowns SET host = :host WHERE provider IN :loopback"
+        new.execute(own, host=socket.gethostname(), loopback=loopback)
+        return counts
+
+    return source.write(lambda old: target.write(copy, old))
 
 
 def _copy(new: Connection, old: Connection, now: float) -> dict[str, int]:

@@ -64,6 +64,8 @@ class BudgetRefusal(NamedTuple):
     """False when only other requests' reservations are in the way."""
     for_batches: bool = False
     """It would fit, but for the money that batches hold."""
+    assumed: float = 0
+    """The part of `spent` that stands for requests whose cost is unknown."""
 
 
 class AttemptRecord(NamedTuple):
@@ -107,7 +109,7 @@ def record(conn: Connection, items: Sequence[AttemptRecord | NewReservation]) ->
     totals: _Totals = {}
     used: dict[tuple[str, str], dict[str, Any]] = {}
     for (day, job, hop, label, fingerprint), group in alike.items():
-        names = {"home": "", "job": job, "model": str(hop), "key": f"{hop.provider}/{label}"}
+        names = _payers(job, hop) | {"key": f"{hop.provider}/{label}"}
         _add(totals, names, day, [sum(each) for each in zip(*map(_amounts, group), strict=True)])
         use = used.setdefault(
             (hop.provider, fingerprint),
@@ -119,6 +121,12 @@ def record(conn: Connection, items: Sequence[AttemptRecord | NewReservation]) ->
     insert(conn, "attempts", map(_attempt, batch))
     _store(conn, totals)
     upsert(conn, "key_use", used.values(), key="provider, fingerprint", add=["requests"])
+
+
+def _payers(job: str, hop: Hop) -> dict[str, str]:
+    """The totals that a request counts in, but for its key's. A reservation names no key."""
+    model = {"model": str(hop)} if hop.provider else {}  # Format 0001's named no model either.
+    return {"home": "", "job": job} | model
 
 
 def _amounts(sent: AttemptRecord) -> tuple[float, ...]:
@@ -177,14 +185,19 @@ _COPIED = ("id", "owner", "job", "day", "usd", "run_id", "step", "task", "at", "
 
 
 def spent(conn: Connection, cap: Cap) -> float:
+    return sum(_known_and_assumed(conn, cap))
+
+
+def _known_and_assumed(conn: Connection, cap: Cap) -> tuple[float, float]:
     job, period = cap.job, cap.period
     first, last = (period, period) if cap.daily else (f"{period}-01", f"{period}-31")
     query = """
-        SELECT sum(cost_usd + assumed_usd) FROM spend
+        SELECT sum(cost_usd), sum(assumed_usd) FROM spend
         WHERE dimension = :dimension AND name = :name AND day BETWEEN :first AND :last
     """
     dimension = "job" if job else "home"
-    return float(conn.value(query, dimension=dimension, name=job, first=first, last=last) or 0)
+    known, assumed = conn.one(query, dimension=dimension, name=job, first=first, last=last)
+    return known or 0.0, assumed or 0.0
 
 
 def in_batches(conn: Connection, limits: Collection[Cap]) -> dict[Cap, float]:
@@ -200,23 +213,23 @@ def in_batches(conn: Connection, limits: Collection[Cap]) -> dict[Cap, float]:
 
 
 def _refusal(
-    wanted: NewReservation, cap: Cap, used: float, batched: float, held: float
+    wanted: NewReservation, cap: Cap, paid: tuple[float, float], batched: float, held: float
 ) -> BudgetRefusal | None:
-    limit = cap.usd
+    limit, used = cap.usd, sum(paid)
     if wanted.mode is Mode.BATCH and (batched or held):
         # Batches hold their money for hours, so they leave half of the rest for live calls.
         limit = (cap.usd + used) / 2
     if used + batched + held + wanted.usd <= limit:
         return None
     final = used + batched + wanted.usd > (limit if batched else cap.usd)
-    return BudgetRefusal(cap, used, final, for_batches=final and used + wanted.usd <= cap.usd)
+    return BudgetRefusal(cap, used, final, final and used + wanted.usd <= cap.usd, paid[1])
 
 
 def reserve(conn: Connection, wanted: list[NewReservation]) -> list[BudgetRefusal | None]:
     """Grant each reservation that fits under all of its caps, beside what is spent and reserved."""
     held = dict[str, float](conn.tuples("SELECT job, sum(usd) FROM reservations GROUP BY job"))
     held[""] = sum(held.values())
-    totals = {cap: spent(conn, cap) for cap in {c for h in wanted for c in h.caps}}
+    totals = {cap: _known_and_assumed(conn, cap) for cap in {c for h in wanted for c in h.caps}}
     batched = in_batches(conn, totals)
     verdicts: list[BudgetRefusal | None] = []
     granted = []
@@ -258,8 +271,9 @@ def forfeit(conn: Connection, living: Collection[str]) -> None:
     for row in conn.rows(Reservation, lost, living=living):
         if row.mode == Mode.BATCH:
             continue  # Nothing was sent: a batch takes over its lines' reservations first.
-        _add(totals, {"home": "", "job": row.job}, row.day, (1, 0, 0, 0, 1, row.usd))
-        what = row.run_id, row.job, row.task, row.at, 0, row.day, Hop(row.provider, row.model)
+        hop = Hop(row.provider, row.model)
+        _add(totals, _payers(row.job, hop), row.day, (1, 0, 0, 0, 1, row.usd))
+        what = row.run_id, row.job, row.task, row.at, 0, row.day, hop
         detail = f"no result was stored; it counts at its reservation of ${row.usd:.4g}"
         attempt = AttemptRecord(*what, Outcome.INTERRUPTED, detail=detail, step=row.step)
         reserved = {"reservation_id": row.id, "mode": row.mode, "assumed_usd": row.usd}
@@ -275,9 +289,9 @@ def _undo_forfeit(conn: Connection, late: NewReservation) -> None:
     if not conn.changed(stand_in, run_id=late.run_id, at=late.at, id=late.id):
         return
     totals: _Totals = {}
-    _add(totals, {"home": "", "job": late.job}, late.day, (-1, 0, 0, 0, -1, -late.usd))
+    _add(totals, _payers(late.job, late.hop), late.day, (-1, 0, 0, 0, -1, -late.usd))
     _store(conn, totals)
     # Subtraction must leave no empty total and no rounding error behind.
-    changed = "dimension IN ('home', 'job') AND day = :day"
+    changed = "dimension != 'key' AND day = :day"
     conn.execute(f"DELETE FROM spend WHERE {changed} AND requests = 0", day=late.day)
     conn.execute(f"UPDATE spend SET assumed_usd = 0 WHERE {changed} AND unpriced = 0", day=late.day)

@@ -273,8 +273,8 @@ class EachItem:
 
     async def _conclude(self) -> Delivery:
         run, tally, listed = self._run, self._tally, self._listed
-        deliveries, done, output = ItemDeliveries(run), list[str](), bytearray()
-        masked, run.items.recovered = 0, []
+        deliveries, new, output = ItemDeliveries(run), list[str](), bytearray()
+        done, masked, run.items.recovered = 0, 0, []
         for count, number in enumerate(listed.numbers(), 1):
             if count % 200 == 0:
                 await asyncio.sleep(0)
@@ -294,13 +294,15 @@ class EachItem:
                 continue
             run.items.any_sensitive |= sensitive
             tally.texts[number] = ""
-            done.append(listed[number].key if run.job.redacts else item.key)
+            done += 1
+            if not again:  # A person may have had it forgotten since.
+                new.append(listed[number].key if run.job.redacts else item.key)
             if self._row.items_ok and not again:
                 run.items.recovered.append(item.key)
             masked += replaced
             line = json.dumps({"key": item.key, "output": value}, ensure_ascii=False)
             output += f"{',' if output else '['}\n{line}".encode(errors="replace")
-        self._record(done)
+        self._record(done, new)
         redacting.note(run, masked, "the items")
         await self._list_faults()
         if not done:
@@ -343,10 +345,10 @@ class EachItem:
         )
         return marked or await self._is_sensitive(f"{flatten(item.value)}\n{item.key}")
 
-    def _record(self, done: list[str]) -> None:
+    def _record(self, done: int, new: list[str]) -> None:
         faults, state = self._tally.faults, self._run.items
         blocked = sum(fault.status == ItemStatus.BLOCKED for fault in faults.values())
-        state.counts = len(done), len(faults) - blocked, blocked
+        state.counts = done, len(faults) - blocked, blocked
         if self._remembers:
             counts = not self._job_at_fault
             failed = [
@@ -354,7 +356,7 @@ class EachItem:
                 for number, fault in faults.items()
                 if fault.own
             ]
-            state.outcomes.append(ItemOutcomes(self._name, done, failed))
+            state.outcomes.append(ItemOutcomes(self._name, new, failed))
 
     async def _list_faults(self) -> None:
         """Store the first items that are not done, for `show` and the dashboard."""
