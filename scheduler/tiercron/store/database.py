@@ -229,7 +229,7 @@ def _connect_sqlite(path: Path, busy_timeout: float) -> sqlite3.Connection:
     sqlite3.register_converter("BOOLEAN", b"1".__eq__)
     driver = sqlite3.connect(
         path,
-        busy_timeout,
+        timeout=busy_timeout,
         detect_types=sqlite3.PARSE_DECLTYPES,
         isolation_level=None,
         check_same_thread=False,
