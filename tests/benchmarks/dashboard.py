@@ -81,6 +81,10 @@ def _measure(rounds, homes):
     with ExitStack() as stack:
         client = stack.enter_context(httpx.Client(trust_env=False, timeout=60))
         daemons = {side: stack.enter_context(home.serve()) for side, (home, _) in homes.items()}
+        used = 0
+        while (now := daemons["full"].cpu()) - used > 0.02:  # At its start it prunes the history.
+            used = now
+            time.sleep(1)
 
         def get(side, path):
             used, began = daemons[side].cpu(), time.perf_counter()

@@ -40,7 +40,7 @@ def usage(rounds=9):
     table("Help", ["", "tiercron", "hermes", "ahead", "must", "aim"], [row])
 
 
-def listings(rounds=9):
+def listings(rounds=21):
     """`status`, `jobs` and `runs` against `hermes cron list`."""
     homes = {"empty": Home(_UNUSED), "50 jobs, 20,000 runs": Home(_UNUSED).jobs(50)}
     for home in homes.values():

@@ -43,7 +43,7 @@ def peer_command():
     return [python, script]
 
 
-def burst(rounds=3):
+def burst(rounds=7):
     """1,000 jobs due at once."""
     peer = peer_command()
     with simulator(0.2) as provider:

@@ -73,7 +73,9 @@ async def test_openai_batches(sim, client, api):
     )
     kind = openai.types.chat.ChatCompletion if api == "chat" else openai.types.responses.Response
     rows = map(json.loads, sdk.files.content(whole.output_file_id).text.splitlines())
-    assert [kind.model_validate(row["response"]["body"]).model for row in rows] == ["m", "m"]
+    # Python 3.13.0 crashes if pydantic builds a model inside a comprehension.
+    answers = list(map(kind.model_validate, (row["response"]["body"] for row in rows)))
+    assert [answer.model for answer in answers] == ["m", "m"]
     assert sdk.files.content(half.error_file_id).json()["error"]["code"] == "batch_cancelled"
     with pytest.raises(openai.ConflictError):
         sdk.batches.cancel(whole.id)

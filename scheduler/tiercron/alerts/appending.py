@@ -9,7 +9,7 @@ import fcntl
 import json
 import os
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +17,7 @@ from tiercron.alerts.csv_layout import BOM, CsvLayout
 from tiercron.alerts.sending import NotSent
 from tiercron.core import csv_text
 from tiercron.core.files import replace_file, sync_folder
+from tiercron.core.frozen import frozen
 from tiercron.core.text import NotText, read_text
 from tiercron.core.threads import on_thread
 from tiercron.store import outbox
@@ -28,7 +29,7 @@ _START = 2**20
 """How much of a CSV file is read to learn its layout."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Intent:
     inode: int
     offset: int

@@ -6,11 +6,11 @@ hear of it too if it has stopped a run of that job, since such a run gets no ale
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from tiercron.alerts.subjects import ABOUT_A_JOB, ABOUT_ITS_JOBS, Kind, split
 from tiercron.config.settings import Settings
+from tiercron.core.frozen import frozen
 from tiercron.store.incidents import jobs_of, told_to
 from tiercron.store.tables import Incident
 
@@ -18,7 +18,7 @@ _NOT_STOPPED = ("answered by ", "no answer for ", "due ", "ok")
 """How an incident's entry for a job begins if its run went on, or is yet to come."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Audience:
     settings: Settings
     chosen: Mapping[str, Sequence[str]]

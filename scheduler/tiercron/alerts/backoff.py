@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tiercron.alerts.sending import Reason
+from tiercron.core.frozen import frozen
 from tiercron.store.tables import OutboxMessage
 
 _USUAL_BACKOFF, _LONGEST_BACKOFF = 300, 6 * 3600
@@ -12,7 +13,7 @@ _SILENCES_IN_A_ROW, _ERRORS_IN_A_ROW = 8, 100
 """After this many a host counts as down, and its other requests wait too."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Retry:
     message: OutboxMessage
     at: float

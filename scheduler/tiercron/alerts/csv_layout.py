@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Self
 
 from tiercron.core import csv_text
+from tiercron.core.frozen import frozen
 
 BOM = "\ufeff"
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 10
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CsvLayout:
     header: Sequence[str]
     header_row: int

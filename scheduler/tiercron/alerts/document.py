@@ -7,7 +7,7 @@ in the document's text, so any range can be taken out with the formatting that s
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -17,6 +17,7 @@ from markdown_it.rules_block.table import escapedSplit
 from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode
 
+from tiercron.core.frozen import frozen
 from tiercron.core.redaction import printable
 
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
@@ -41,7 +42,7 @@ class Unformattable(Exception):
     """The text is nested too deeply, or something in it that cannot be cut is too long."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Node:
     kind: str
     """markdown-it's name for it, or `html` for a tag that is to be shown as text."""

@@ -3,19 +3,20 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from hashlib import sha256
 from typing import Self
 from urllib.parse import urlsplit
 
 from tiercron.config.variables import Expansion
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.core.redaction import known_secrets, redact
 
 _REFERENCE = re.compile("\n([0-9a-f]{8})\n")  # No URL or header has a line break of its own.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HttpRequest:
     method: str
     url: str = field(repr=False)

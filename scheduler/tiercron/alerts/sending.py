@@ -1,7 +1,6 @@
 """Turn a message into parts that can be sent one by one, or write one file. Blocking."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from tiercron.alerts.progress import Recipients, SendProgress
 from tiercron.config.settings import Target
 from tiercron.core.errors import TiercronError
 from tiercron.core.files import replace_file
+from tiercron.core.frozen import frozen
 
 
 class Reason(IntEnum):
@@ -31,14 +31,14 @@ class NotSent(TiercronError):
         self.reason, self.retry_after = reason, retry_after
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Content:
     title: str
     body: str
     markdown: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Part:
     """As much of a message as a service takes in one post."""
 

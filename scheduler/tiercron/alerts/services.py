@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from tiercron.alerts.mentions import CHAT_SERVICES, without_broadcasts, without_
 from tiercron.alerts.progress import Recipients
 from tiercron.alerts.sending import Content, NotSent, Part, Reason
 from tiercron.config.settings import Target
+from tiercron.core.frozen import frozen
 from tiercron.core.redaction import printable
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ _SUPPRESS_EMBEDS = 4
 _TEXT, _MARKDOWN, _HTML = NotifyFormat.TEXT, NotifyFormat.MARKDOWN, NotifyFormat.HTML
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Service:
     name: str
     plain: Any
@@ -53,7 +54,7 @@ class Service:
         return self.name in CHAT_SERVICES
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Style:
     render: Callable[["Node"], str]
     format: NotifyFormat

@@ -31,6 +31,7 @@ from tiercron.config.job import Job
 from tiercron.config.problems import known
 from tiercron.core.clock import wall
 from tiercron.core.errors import UsageError
+from tiercron.core.frozen import field_names
 from tiercron.core.messages import Request
 from tiercron.core.outcomes import WITH_OUTPUT, Status, Tier
 from tiercron.daemon.lock import running_daemons
@@ -322,7 +323,7 @@ def _dry_run(
     plan = with_engine(home, "Reading the inputs", work)
     chain, usage = [str(hop) for hop in plan.chain], plan.usage
     if as_json:
-        fields = {name: getattr(plan, name) for name in plan.__slots__ if name != "asked"}
+        fields = {name: getattr(plan, name) for name in field_names(Preview) if name != "asked"}
         print_json({"job": job.name, **fields, "chain": chain, "usage": records.usage_json(usage)})
         return
     _print_request(plan.asked)

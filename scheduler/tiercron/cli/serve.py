@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 from contextlib import AsyncExitStack, ExitStack, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
@@ -45,6 +46,7 @@ def serve(labels: tuple[str, ...], as_json: bool) -> None:
     # One thread of the HTTP transport keeps up with Python, and more would only wake each other.
     # `putenv` leaves `os.environ` alone, from which the variables of jobs are taken.
     os.putenv("TOKIO_WORKER_THREADS", "1")
+    import_module("pyqwest.httpx")  # Now, and not when the first jobs are due.
     watcher = Watcher(home_root())
     home, dashboard = watcher.catalog.home, None
     # Before the daemon's lock, which an upgrade takes to know that no older daemon is running.

@@ -1,7 +1,7 @@
 """`tiercron tools`."""
 
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 import click
 
@@ -10,6 +10,7 @@ from tiercron.cli.work import with_engine
 from tiercron.config.catalog import load_job
 from tiercron.config.job import Job
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.engine.assembly import Engine
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.plugins.layout import plugins_of
@@ -19,7 +20,7 @@ from tiercron.runs.tools.toolset import Effect
 _ABOUT = 100
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Row:
     name: str
     source: str

@@ -15,6 +15,7 @@ from tiercron.cli.common import say
 from tiercron.cli.item_names import item_of
 from tiercron.core.clock import iso, span, system_clock, wall
 from tiercron.core.counting import counted, some_of
+from tiercron.core.frozen import field_names
 from tiercron.core.outcomes import CallOutcome, Outcome, StepStatus
 from tiercron.core.redaction import printable
 from tiercron.store.reports import usage_of
@@ -42,14 +43,14 @@ _OUTCOMES: dict[str | None, tuple[str, str]] = {
 
 def transcript_json(talk: Transcript, zone: tzinfo) -> dict[str, Any]:
     def call_json(call: CallRecord) -> dict[str, Any]:
-        return {name: getattr(call, name) for name in CallRecord.__slots__} | {
+        return {name: getattr(call, name) for name in field_names(CallRecord)} | {
             "seconds": call.seconds and round(call.seconds, 3),
             "result": call.result and asdict(call.result),
             "delegate": call.delegate and transcript_json(call.delegate, zone),
         }
 
     def turn_json(turn: Turn) -> dict[str, Any]:
-        return {name: getattr(turn, name) for name in Turn.__slots__ if name != "attempts"} | {
+        return {name: getattr(turn, name) for name in field_names(Turn) if name != "attempts"} | {
             "at": iso(turn.at, zone),
             "seconds": turn.seconds and round(turn.seconds, 3),
             "cost_usd": usage_of(turn.attempts).cost_usd,

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ from tiercron.config.problems import ConfigError, Problem, known
 from tiercron.config.safeguards import Safeguards
 from tiercron.config.variables import ENV_FILE
 from tiercron.core.errors import UsageError
+from tiercron.core.frozen import frozen
 
 if TYPE_CHECKING:
     from tiercron.config.file_events import FileEvents
@@ -44,7 +45,7 @@ _Stamp = tuple[int, int, int, int] | None
 _LOOK_AGAIN: _Stamp = (-1, 0, 0, 0)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Catalog:
     home: Home
     jobs: Mapping[str, Job]
@@ -64,7 +65,7 @@ class Catalog:
         return {name: its[0] for name, its in _by_name(files).items()}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Survey:
     """The state of a home's files at one moment."""
 

@@ -6,15 +6,15 @@ runs when the clocks change, and because a whole day can then be counted at once
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from tiercron.config.problems import quoted
+from tiercron.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Field:
     title: str
     low: int
@@ -75,7 +75,7 @@ _WEEKDAY = _Field(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Cron:
     days: tuple[str, ...]
     """Expressions whose day and weekday must both match. A day is due if any one matches."""

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from tiercron.config.problems import (
     may_be_secret,
     quoted,
 )
+from tiercron.core.frozen import frozen
 
 Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _MAX_DEPTH = 50
@@ -82,7 +83,7 @@ def on_one_line(value: object) -> str:
     return listed.strip()[1:-1]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Document:
     file: str
     data: dict[str, Any] = field(repr=False)

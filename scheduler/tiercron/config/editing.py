@@ -7,7 +7,6 @@ So the parser only says where things are, and the text is cut there.
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +24,10 @@ from tiercron.config.document import (
 from tiercron.config.home import Home, build_home, settings_file
 from tiercron.config.problems import ConfigError, Problem
 from tiercron.core.files import replace_file
+from tiercron.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Node:
     opening: Any
     end: int

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 from urllib.parse import urlsplit
@@ -24,13 +23,14 @@ from tiercron.config.durations import parse_duration
 from tiercron.config.problems import known, quoted, suggest
 from tiercron.config.ready_by import ReadyBy, parse_ready_by
 from tiercron.config.schedule import Schedule, parse_schedule
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop
 from tiercron.core.outcomes import Tier
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KnownNames:
     """What a file may refer to. It is the context of validation."""
 
@@ -42,7 +42,7 @@ class KnownNames:
     server: Collection[str] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Unknown:
     """Stands in for an unknown setting's value, and carries the known ones to the error."""
 

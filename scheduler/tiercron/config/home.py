@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from tiercron.config.document import Document, read_document
@@ -13,6 +13,7 @@ from tiercron.config.secrets import remember_key_file, remember_value
 from tiercron.config.settings import Settings
 from tiercron.config.settings_file import build_settings
 from tiercron.config.variables import Expansion, read_env_file
+from tiercron.core.frozen import frozen
 from tiercron.core.redaction import remember
 
 SETTINGS_FILES = ("tiercron.yaml", "tiercron.yml")
@@ -21,7 +22,7 @@ SETTINGS_FILES = ("tiercron.yaml", "tiercron.yml")
 _BASICS = frozenset({"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Home:
     root: Path
     settings: Settings = field(repr=False)

@@ -1,8 +1,9 @@
 """The entries of a job's `tools.fetch`."""
 
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from tiercron.core.frozen import frozen
 
 if TYPE_CHECKING:
     import httpx
@@ -13,7 +14,7 @@ _HOST = re.compile(r"[a-z\d_-]+(?:\.[a-z\d_-]+)*|[a-f\d.]*:[a-f\d:.]+")
 _DISGUISED_STEP = re.compile(r"\\|/\.\.|%2e|%2f|%5c", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AllowedHost:
     written: str
     host: str

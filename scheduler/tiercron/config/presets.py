@@ -1,8 +1,10 @@
 """The providers that need no settings, and how each departs from its wire format."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
+
+from tiercron.core.frozen import frozen
 
 
 class JsonMode(Enum):
@@ -31,7 +33,7 @@ class BatchLimits(NamedTuple):
 _LOWEST_LIMITS = BatchLimits(50_000, 100 * 10**6)  # Groq's
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Quirks:
     """How a provider departs from its wire format."""
 
@@ -76,7 +78,7 @@ class Quirks:
     """Takes only the basic keywords in a tool's schema."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Preset:
     base_url: str | None
     key_env: tuple[str, ...] = ()

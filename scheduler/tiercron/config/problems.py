@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
 
 from tiercron.core.errors import UsageError
+from tiercron.core.frozen import frozen
 from tiercron.core.redaction import printable
 
 Place = tuple[str | int, ...]
@@ -25,7 +25,7 @@ class Expanded(str):
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Problem:
     file: str
     """Relative to the home."""

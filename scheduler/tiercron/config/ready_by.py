@@ -1,17 +1,18 @@
 """When a job's answer is needed: so long after the slot, or at a time of day."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from zoneinfo import ZoneInfo
 
 from tiercron.config.durations import parse_duration
 from tiercron.config.problems import quoted
 from tiercron.config.schedule import Schedule, parse_schedule
+from tiercron.core.frozen import frozen
 
 _TIME_OF_DAY = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9])")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ReadyBy:
     text: str
     seconds: float = 0

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from tiercron.config.home import Home
 from tiercron.config.job_file import included_files
 from tiercron.config.secrets import remember_urls, remember_value
 from tiercron.config.variables import Expansion
+from tiercron.core.frozen import frozen
 
 MAY_MATTER = re.compile(rb"env|inputs|webhook|sensitive|prompt_file|json_schema|command|\$\{|\0")
 """A job's file without any of these has no safeguards, and need not be parsed for them."""
@@ -23,7 +23,7 @@ _SCRIPT = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reader:
     """A job's input that is another job's output, or files that another job may have written."""
 
@@ -40,7 +40,7 @@ class Reader:
         return bool(fnmatch.filter(paths, self.pattern.replace("**/", "*")))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Safeguards:
     sensitive_jobs: frozenset[str] = frozenset()
     files: frozenset[str] = frozenset()

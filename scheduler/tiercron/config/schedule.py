@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 from tiercron.config.cron import Cron, parse_cron
 from tiercron.config.durations import parse_duration
 from tiercron.config.problems import known, quoted
+from tiercron.core.frozen import frozen
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -28,7 +29,7 @@ _FORMS = 'write it like "0 3 * * *", "@daily", every 30m, or at 2027-06-01T09:00
 _DAY = timedelta(days=1)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Slots:
     """The slots of a stretch of time: how many, the first, and the newest few in order."""
 
@@ -37,7 +38,7 @@ class Slots:
     newest: tuple[float, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Schedule(ABC):
     """Hashable, and equal when the text is. `str()` gives the text in normal form."""
 
@@ -55,7 +56,7 @@ class Schedule(ABC):
         """The slots later than `after`, up to and including `until`, with the newest `keep`."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Every(Schedule):
     seconds: int = field(compare=False)
 
@@ -68,7 +69,7 @@ class _Every(Schedule):
         return Slots(len(slots), float(slots[0]) if slots else None, newest)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _At(Schedule):
     moment: datetime = field(compare=False)
 
@@ -83,7 +84,7 @@ class _At(Schedule):
         return Slots(1, slot, (slot,)[:keep])
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Cron(Schedule):
     cron: Cron = field(compare=False, repr=False)
 

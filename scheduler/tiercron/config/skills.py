@@ -5,13 +5,14 @@ import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 
 from tiercron.config.document import parse_document
 from tiercron.config.files import read_text
 from tiercron.config.problems import ConfigError, Problem, suggest
+from tiercron.core.frozen import frozen
 
 AUTO = "auto"
 """In a job's `skills`, lets the `skills_hub` task choose."""
@@ -26,7 +27,7 @@ _CLOSING = re.compile(r"^(?:---|\.\.\.)[^\S\n]*$", re.MULTILINE)
 _LONGEST_DESCRIPTION = 1024
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Skill:
     path: str
     """Of its folder under `skills/`, such as `ops/runbook`. No two skills share it."""

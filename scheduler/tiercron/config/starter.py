@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,6 +14,7 @@ from tiercron.config.provider import Provider
 from tiercron.config.schemas import json_schema
 from tiercron.config.validation import validate
 from tiercron.core.errors import UsageError
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Tier
 
 FIRST_JOB = "hello"
@@ -50,7 +50,7 @@ IGNORED = (".env", "state/", "out/")
 _OLLAMA_PORT = 11434
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OwnServer:
     """An OpenAI-compatible server of the user's own."""
 

@@ -11,13 +11,13 @@ import ssl
 import zlib
 from collections.abc import Mapping
 from contextlib import aclosing, nullcontext, suppress
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
 from pathlib import Path
 
 import httpx
 
+from tiercron.core.frozen import frozen
 from tiercron.core.proxies import proxy_for
 from tiercron.core.spool import Spool
 from tiercron.core.stream_pauses import StreamPauses
@@ -48,7 +48,7 @@ class BadSetting(httpx.ConnectError):
     """A proxy variable or a file of authorities cannot be used, so nothing was sent."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Route:
     proxy: str | None
     secure: bool

@@ -1,9 +1,11 @@
 """The items of a list input, and what becomes of each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Protocol
+
+from tiercron.core.frozen import frozen
 
 Around = Callable[[Any], None]
 """Takes text or JSON data that stands around the items of a list, such as a title."""
@@ -17,7 +19,7 @@ def count_of(items: int) -> str:
     return "1 item is" if items == 1 else f"{items:,} items are"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Item:
     key: str = field(repr=False)
     value: Any = field(repr=False)
@@ -52,7 +54,7 @@ class ItemSink(Protocol):
         """An item without a `key` was dropped, since its file has the same one earlier."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ItemResult:
     key: str = field(repr=False)
     item: Any = field(repr=False)

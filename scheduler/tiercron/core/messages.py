@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self, assert_never
 
+from tiercron.core.frozen import frozen
+
 
 class Hop(NamedTuple):
     """One model at one provider."""
@@ -21,7 +23,7 @@ class Hop(NamedTuple):
         return cls(provider, model)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Image:
     """A picture: either `data` with its `mime_type`, or a `url` for the provider to fetch."""
 
@@ -30,7 +32,7 @@ class Image:
     url: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCall:
     """A model's wish to use a tool. It belongs in an assistant message."""
 
@@ -42,7 +44,7 @@ class ToolCall:
     """The hop that made the call. Any other is sent a new id, since their rules for ids differ."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolResult:
     """What a tool gave back. It belongs in a user message that follows the call."""
 
@@ -51,7 +53,7 @@ class ToolResult:
     is_error: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reasoning:
     """A model's thinking, in an assistant message. It is sent back only to its origin."""
 
@@ -70,7 +72,7 @@ class Reasoning:
 Part = str | Image | ToolCall | ToolResult | Reasoning
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Message:
     role: Literal["system", "user", "assistant"]
     parts: tuple[Part, ...] = field(repr=False)
@@ -118,7 +120,7 @@ class Message:
                     assert_never(part)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JsonFormat:
     """Ask for JSON: any, or of this schema."""
 
@@ -126,7 +128,7 @@ class JsonFormat:
     name: str = "result"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tool:
     """A tool as a model is told of it."""
 
@@ -141,7 +143,7 @@ NO_ANSWER = "[no answer]"
 """Stands for a model's empty turn after a tool's result, since providers refuse an empty one."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Request:
     messages: tuple[Message, ...]
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -204,7 +206,7 @@ class RateLimit(NamedTuple):
     """Seconds until it is whole again."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reply:
     """A whole, usable answer."""
 

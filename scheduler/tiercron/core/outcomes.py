@@ -1,9 +1,10 @@
 """How a request and a run can end."""
 
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import RateLimit, Usage
 
 
@@ -50,7 +51,7 @@ class Scope(StrEnum):
     """This provider and model, whatever the key."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ParameterFix:
     """A change to one parameter that the provider asked for. With neither field set, drop it."""
 
@@ -62,7 +63,7 @@ class ParameterFix:
     """For a change to a conversation: how many of its messages it concerns, if not all."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Failure:
     outcome: Outcome
     scope: Scope

@@ -38,6 +38,8 @@ def remember(secret: str, source: str = "", *, temporary: bool = False) -> None:
 
 def known_secrets() -> tuple[str, ...]:
     global _secrets
+    if (known := _secrets) is not None:
+        return known
     with _lock:
         if _secrets is None:
             _secrets = tuple(sorted((*_lasting, *_temporary), key=len, reverse=True))

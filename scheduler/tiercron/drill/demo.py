@@ -22,6 +22,7 @@ from tiercron.config.catalog import load_job
 from tiercron.config.home import Home, load_home
 from tiercron.core.clock import system_clock
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Outcome, Status, Trigger
 from tiercron.drill.simulator import Notification, Received, Response, Simulator
 from tiercron.drill.simulator import conversation as said
@@ -52,7 +53,7 @@ _LONGEST_WAIT = 60
 _LOG = "daemon.log"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Scene:
     name: str
     title: str

@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from math import inf
 from pathlib import Path
@@ -18,6 +17,7 @@ from tiercron.config.job_file import jobs_read_by
 from tiercron.config.settings import Target
 from tiercron.core.clock import system_clock
 from tiercron.core.errors import StoreError
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Outcome, Status
 from tiercron.drill import stubs
 from tiercron.drill.simulator import Simulator
@@ -36,14 +36,14 @@ OUTAGE = Outcome.SERVER
 """How each provider fails in its turn."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Alert:
     to: tuple[str, ...]
     title: str
     body: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Scenario:
     """What became of each job's one run under these failures."""
 
@@ -53,7 +53,7 @@ class Scenario:
     alerts: list[Alert]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Survey:
     usual: Scenario
     """With nothing failing."""

@@ -6,7 +6,7 @@ or a target, tool, server, plugin, delivery or database that it could use.
 
 import asyncio
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tiercron.config.provider import KeyFile, Provider
 from tiercron.config.settings import Target
 from tiercron.config.skills import AUTO
 from tiercron.config.tools import Tools
+from tiercron.core.frozen import frozen
 from tiercron.core.items import Item
 from tiercron.core.messages import Image
 from tiercron.failover.call import DEFAULT_TIMEOUT
@@ -45,7 +46,7 @@ _PICTURE = "stub-picture"
 _IMAGE = Image(b"\x89PNG\r\n\x1a\n", "image/png")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StubJob:
     job: Job
     given: list[NewStep]

@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from tiercron.config.home import Home
 from tiercron.config.safeguards import Safeguards
 from tiercron.core.clock import Clock, system_clock
 from tiercron.core.errors import StoreError
+from tiercron.core.frozen import frozen
 from tiercron.core.logs import log
 from tiercron.failover.gateway import Gateway
 from tiercron.providers.client import Client
@@ -36,7 +36,7 @@ _RENEW_EVERY = 3
 _RENEWALS_PER_LEASE = 5
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class World:
     """All that lies outside the process. A drill or a simulation brings its own."""
 

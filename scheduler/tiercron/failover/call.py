@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tiercron.config.fields import Budget
 from tiercron.core.errors import Blocked, Failed, NotNow
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Message, Part, Request, Usage
 from tiercron.core.outcomes import Outcome, ParameterFix
 
@@ -19,7 +20,7 @@ PROBE = Request((Message("user", ("Say OK.",)),), {"max_tokens": 16})
 """The smallest request that shows whether a key and a model work."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Unfit:
     """What is wrong with an answer."""
 
@@ -85,7 +86,7 @@ class Caller:
         return self.job or "(a call)"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Call:
     request: Request
     chain: tuple[Hop, ...]
@@ -108,7 +109,7 @@ class Call:
     history: CallHistory | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     text: str = field(repr=False)
     hop: Hop

@@ -1,13 +1,14 @@
 """Why a hop, or a whole chain, gave no answer, and when to try again. Pure."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import tzinfo
 
 from tiercron.alerts.subjects import Kind
 from tiercron.config.provider import Provider
 from tiercron.core.clock import wall
 from tiercron.core.errors import Blocked, Failed, NotNow
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop
 from tiercron.core.outcomes import Failure, Outcome
 from tiercron.failover import incident_texts, policy
@@ -22,7 +23,7 @@ _RETRY_WITHOUT_COOLDOWN = 300
 """For a fault that may end by itself but cools nothing: a failed key command, a low balance."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HopFailure:
     why: str
     outcome: Outcome | None = None

@@ -1,11 +1,12 @@
 """Where a provider's keys come from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from hashlib import sha256
 
 from tiercron.config.home import Home
 from tiercron.config.provider import Provider
+from tiercron.core.frozen import frozen
 from tiercron.store.database import read_if_any
 from tiercron.store.keys import stored_keys
 from tiercron.store.tables import StoredKey
@@ -13,7 +14,7 @@ from tiercron.store.tables import StoredKey
 KEY_FILE, KEY_COMMAND, KEYLESS = "key_file", "key_command", "(no key)"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Key:
     """Equal when the fingerprint is, so a login is the same key after a refresh."""
 

@@ -9,8 +9,9 @@ refusal, so its rate is what was accepted since an earlier one.
 """
 
 from collections import deque
-from dataclasses import dataclass
 from math import inf
+
+from tiercron.core.frozen import frozen
 
 _MINUTE = 60
 _SHARE = 0.96
@@ -33,7 +34,7 @@ _MOST_BY_CHANCE = 3
 _MOST_REMEMBERED = 20_000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Booking:
     """A request that counts against a key's limits."""
 

@@ -1,8 +1,7 @@
 """The pools as they stand in the database, for people."""
 
-from dataclasses import dataclass
-
 from tiercron.config.home import Home
+from tiercron.core.frozen import frozen
 from tiercron.failover.keys import KEYLESS, borrowed_labels, own_keys
 from tiercron.store.keys import Cooldown, PoolState
 
@@ -10,7 +9,7 @@ EVERY_KEY = "(every key)"
 """The label under which the cooldowns of a provider's models are listed."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KeyView:
     provider: str
     label: str

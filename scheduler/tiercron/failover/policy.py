@@ -2,10 +2,11 @@
 
 import random
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from tiercron.config.settings import Cooldowns
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Failure, Outcome, Scope
 from tiercron.store.keys import Cooldown
 
@@ -25,7 +26,7 @@ class Action(Enum):
     STOP = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OutcomePolicy:
     action: Action
     words: str

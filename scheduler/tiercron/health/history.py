@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from tiercron.config.job import Job
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import LOST, Status
 from tiercron.health.timetables import slots_after
 from tiercron.health.verdict import Concern, Topic
@@ -19,7 +19,7 @@ DAY = 86400
 _MOST_REASON = 500
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class History:
     counts: Counter[Status]
     """The slots of the last 24 hours that have ended."""

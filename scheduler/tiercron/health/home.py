@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from shlex import quote
 from zoneinfo import ZoneInfo
 
@@ -12,6 +11,7 @@ from tiercron.config.catalog import Catalog
 from tiercron.config.job import Job
 from tiercron.core.clock import span, wall
 from tiercron.core.counting import counted
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Status
 from tiercron.health.history import DAY, read_history
 from tiercron.health.timetables import slot_after
@@ -27,7 +27,7 @@ _GRACE = 60
 _SENT_WITHIN = 300
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Health:
     verdict: Verdict
     concerns: list[Concern]

@@ -1,10 +1,10 @@
 """What can be amiss, how grave each thing is, and the one line that sums them up. Pure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, StrEnum
 
 from tiercron.core.counting import counted
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Status
 
 
@@ -57,7 +57,7 @@ UNLISTED = Topic.INCIDENT, Topic.UNDER_WAY, Topic.SENDING, Topic.PAUSED
 """They need no line of their own beside the counts and the list of incidents."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Concern:
     """One thing that keeps the verdict from being ok."""
 
@@ -80,7 +80,7 @@ class Concern:
         return time + "; ok since" * (self.topic in (Topic.WAS_LOST, Topic.WAS_PARTIAL))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Verdict:
     state: State
     headline: str

@@ -1,13 +1,13 @@
 """What an import did, and what it could not do."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from tiercron.config.problems import may_be_secret
+from tiercron.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Note:
     """Something left behind or changed. It names settings, and never quotes a key or a prompt."""
 
@@ -28,7 +28,7 @@ def shown_name(name: str) -> str:
     return "(not shown)" if may_be_secret(name) else name
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ImportedJob:
     name: str
     hermes_id: str
@@ -37,7 +37,7 @@ class ImportedJob:
     model: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ImportReport:
     home: Path
     jobs: list[ImportedJob]

@@ -3,16 +3,16 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 from tiercron.config.variables import NAME
+from tiercron.core.frozen import frozen
 from tiercron.hermes.source import SCRIPTS, Source
 
 _SCANNED = 2**20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Script:
     command: str
     exists: bool

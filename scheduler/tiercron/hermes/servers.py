@@ -1,11 +1,11 @@
 """From Hermes's `mcp_servers` to ours, with every secret in `.env`."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from tiercron.config.mcp import McpServer
 from tiercron.config.problems import may_be_secret
+from tiercron.core.frozen import frozen
 from tiercron.hermes.records import Server
 from tiercron.hermes.report import shown_name
 from tiercron.hermes.settings import Conversion
@@ -18,7 +18,7 @@ _SHORTEST_SECRET = 8
 _LONGEST_NAME = 28  # Of 32, so that a number fits after it.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Access:
     """What a job that had one of Hermes's servers gets."""
 

@@ -1,18 +1,18 @@
 """The providers that Hermes has built in, as far as a plain API key opens them."""
 
 import re
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from tiercron.config.presets import PRESETS
 from tiercron.config.problems import quoted
+from tiercron.core.frozen import frozen
 
 KIMI_CODE = "https://api.kimi.com/coding"
 """Where Hermes sends the keys of Kimi's subscription, which it knows by their start."""
 KIMI_CODE_KEY = "sk-kimi-"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HermesService:
     name: str
     """Ours."""

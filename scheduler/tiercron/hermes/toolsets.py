@@ -1,8 +1,8 @@
 """Which of Hermes's toolsets a job had."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
+from tiercron.core.frozen import frozen
 from tiercron.hermes.source import Source, words
 
 _USUAL = ("web", "terminal", "file", "vision", "skills", "browser", "code_execution", "delegation")
@@ -18,7 +18,7 @@ _NEEDLESS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JobToolsets:
     toolsets: tuple[str, ...]
     servers: tuple[str, ...]

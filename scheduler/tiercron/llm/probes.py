@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from tiercron.core.errors import Blocked
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Reply
 from tiercron.core.outcomes import Outcome
 from tiercron.failover import incident_texts, policy
@@ -15,7 +15,7 @@ from tiercron.failover.pools import KeySearch
 _TIMEOUT = 60
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ProbeResult:
     hop: Hop
     key: Key | None

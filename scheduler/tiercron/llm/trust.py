@@ -1,14 +1,13 @@
 """What a plugin may override. This guards against mistakes; it is no sandbox."""
 
-from dataclasses import dataclass
-
 from tiercron.config.settings import PluginTrust
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop
 from tiercron.llm.results import PluginLlmTrustError
 from tiercron.llm.surface import Ask
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TrustPolicy:
     plugin_id: str
     trust: PluginTrust

@@ -5,13 +5,14 @@ import json
 import math
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import httpx
 
 from tiercron.config.provider import OAuth, Provider
 from tiercron.core.errors import TiercronError, UsageError
+from tiercron.core.frozen import frozen
 from tiercron.core.redaction import remember
 from tiercron.providers.client import Client
 
@@ -36,7 +37,7 @@ class EndpointDown(TiercronError):
     """The server gave no verdict, so the credential stays valid."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tokens:
     access: str = field(repr=False)
     refresh: str | None = field(repr=False)

@@ -103,7 +103,7 @@ def _charged(failure: Failure, used: Usage, tier: str | None) -> Failure:
 
 
 def _decode(arrival: Arrival) -> _Body:
-    text = arrival.body.decode("utf-8-sig", errors="replace")
+    text = arrival.body.decode(errors="replace").removeprefix("\ufeff")
     streamed, events = bool(_STREAM.match(text)), list[Any]()
     try:
         events.extend(_events(text) if streamed else [_parsed(text)])

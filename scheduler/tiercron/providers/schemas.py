@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from tiercron.config.presets import JsonMode
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import JsonFormat
 
 ASK_FOR_JSON = "Reply with one JSON value and nothing else."
@@ -17,7 +17,7 @@ _EVERYWHERE = {"type", "enum", "const", "description", "title", "required", "$re
 _UNCLOSABLE = {"allOf", "patternProperties", "prefixItems", "if", "dependentSchemas"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JsonPlan:
     """What goes in the format's own field, and what must be said in words."""
 

@@ -1,10 +1,10 @@
 """Read a text's role and difficulty from its words, with no model call."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 
 from tiercron.config.routing import Difficulty
+from tiercron.core.frozen import frozen
 from tiercron.routing.cues import GREETINGS, HARD_CUES, ROLE_CUES, Words, compiled, words_of
 from tiercron.routing.hard_asks import hard_ask
 
@@ -17,7 +17,7 @@ _TEMPLATE_TAG = re.compile(r"\{[{%#][^{}]*[}%#]\}")
 RoleCues = tuple[tuple[str, tuple[str, ...]], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reading:
     role: str
     role_why: str

@@ -55,13 +55,11 @@ GREETINGS = cue_list(
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:\+\+|#)?")
+# British and American endings, each with the fewest letters that stand before it.
 _SPELLINGS = (
-    (r"(?<=\w\w[iy])s(?=e$|ation$)", "z"),
-    (r"(?<=\w\w[iy])z(?=e$|ation$)", "s"),
-    (r"(?<=\w{3})our$", "or"),
-    (r"(?<=\w{3})or$", "our"),
-    (r"(?<=\w{3})ence$", "ense"),
-    (r"(?<=\w{3})ense$", "ence"),
+    *((f"{vowel}s{end}", f"{vowel}z{end}", 2) for vowel in "iy" for end in ("e", "ation")),
+    ("our", "or", 3),
+    ("ence", "ense", 3),
 )
 
 Words = tuple[str, ...]
@@ -71,11 +69,19 @@ def words_of(text: str) -> Words:
     return tuple(_WORD.findall(text.casefold()))
 
 
+def _spellings(word: str) -> Iterator[str]:
+    yield word
+    for british, american, shortest in _SPELLINGS:
+        for old, new in (british, american), (american, british):
+            if word.endswith(old) and len(word) - len(old) >= shortest:
+                yield word.removesuffix(old) + new
+
+
 def _forms(word: str) -> Iterator[str]:
     yield word
     if len(word) < 3:
         return
-    for base in {word, *(re.sub(old, new, word) for old, new in _SPELLINGS)}:
+    for base in _spellings(word):
         yield from (base, base + "s")
         if base.endswith("e"):
             yield from (base + "d", base[:-1] + "ing")

@@ -1,10 +1,10 @@
 """From a text and its pins to a chain of models."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from tiercron.config.routing import Profile, TierRoute
 from tiercron.config.settings import Settings
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop
 from tiercron.core.outcomes import Tier
 from tiercron.routing.classifier import classify
@@ -13,7 +13,7 @@ _TIER_FOR = {"simple": Tier.FAST, "standard": Tier.BALANCED, "hard": Tier.STRONG
 _UNSET = TierRoute()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Decision:
     model: Hop | None
     tier: Tier

@@ -3,17 +3,17 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import re2
 
+from tiercron.core.frozen import frozen
 from tiercron.core.redaction import describe, known_secrets
 from tiercron.routing import credentials, numbers
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Finding:
     """What was found and where; never the text itself."""
 
@@ -24,7 +24,7 @@ class Finding:
         return f"{self.kind} on line {self.line}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Rule:
     kind: str
     pattern: str
@@ -84,6 +84,7 @@ _TYPOGRAPHY = {
     ":": "\uff1a",
     "": "\u00ad\u200b\u2060\ufeff",
 }
+_SEARCHED_PLAINLY = 20_000
 _TWO_WORDS = re.compile(rb"[\w\x80-\xff][^\w\x80-\xff]++[\w\x80-\xff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}[mK]")
 
@@ -112,6 +113,11 @@ def find(text: str, patterns: tuple[str, ...] = ()) -> Finding | None:
 def own_matches(data: bytes, patterns: tuple[str, ...]) -> Iterator[Match]:
     """Of the home's secrets and the user's patterns."""
     secrets = known_secrets()
+    # A call of RE2 costs as much as a plain search through some kilobytes.
+    if len(data) * len(secrets) < _SEARCHED_PLAINLY and not any(
+        map(data.__contains__, _spellings(secrets))
+    ):
+        secrets = ()
     for kind, pattern in _own_rules(secrets, patterns):
         for match in pattern.finditer(data):
             named = kind or describe(_spellings(secrets).get(match.group(), ""))

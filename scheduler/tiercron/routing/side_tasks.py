@@ -1,18 +1,18 @@
 """Which models a side task may use, and in what order."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 
 from tiercron.config.models import CURRENT, TEXT_ONLY
 from tiercron.config.provider import Provider, over_preset
 from tiercron.config.settings import AuxiliaryTask, Settings
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop
 
 _AUTO = AuxiliaryTask()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bounds:
     """What a job allows of the calls that are made on its behalf."""
 

@@ -1,12 +1,13 @@
 """The transaction that ends a start of a run. All of it is stored together, or none."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiercron.alerts import runs as run_alerts
 from tiercron.alerts.confirmations import questions
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import DELIVERED, WITH_OUTPUT, Status
 from tiercron.core.redaction import redact
 from tiercron.store import (
@@ -33,7 +34,7 @@ DONE_MEANWHILE = "another run has done some of its items meanwhile"
 _MISSING_TOO_LONG = 3
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ending:
     run: Run
     result: RunResult
@@ -59,7 +60,7 @@ class Ending:
     """For a run with `ready_by`, those that it has use for."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Committed:
     result: RunResult
     lost_since: bool

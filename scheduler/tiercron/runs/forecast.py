@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 from math import ceil, inf
 
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.tokens import likely_tokens
 from tiercron.failover.batches.likely import likely_mode
@@ -23,7 +23,7 @@ _PER_VALUE = 4
 """The tokens of a number, or of the quotes or brackets around a value."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Forecast:
     """The `guessed_` fields are the route without pins. The names are the JSON's keys."""
 

@@ -1,12 +1,12 @@
 """What follows from a job's file and the settings alone. It is worked out once for all its runs."""
 
 import json
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import Self
 
 from tiercron.config.job import Job, UrlInput
 from tiercron.config.settings import Settings
+from tiercron.core.frozen import frozen
 from tiercron.routing.plan import Plan, plan_route
 from tiercron.runs import templates
 
@@ -14,7 +14,7 @@ _SHAPES_OUTPUT = {"prompt", "system", "params", "json_schema", "overflow", "comm
 _SHAPES_OUTPUT |= {"args", "tier", "model", "agent", "expect", "tools", "skills", "hooks"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PreparedJob:
     plan: Plan
     recipe: str

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 from tiercron.config.job import Job
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Request, Usage
 from tiercron.core.outcomes import Mode
 from tiercron.failover.batches.caching import with_cache
@@ -29,7 +30,7 @@ from tiercron.store.runtime import Runtime
 _SAMPLE = 100
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Preview:
     tier: str
     chain: tuple[Hop, ...]

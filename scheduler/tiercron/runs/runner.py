@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import inf
 
 from tiercron.alerts import runs as run_alerts
@@ -19,6 +19,7 @@ from tiercron.core.errors import (
     UsageError,
     without_quotes,
 )
+from tiercron.core.frozen import frozen
 from tiercron.core.logs import log
 from tiercron.core.outcomes import WITH_OUTPUT, Status, ending_warning
 from tiercron.core.redaction import REDACTED, describe, redact
@@ -101,7 +102,7 @@ def _maker_of_output(run: JobRun) -> MakeOutput:
     return prompt.output
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ByHand:
     """How a run goes when a command waits for it."""
 

@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import Self
 
 from tiercron.core.errors import Blocked, Failed, NotNow
+from tiercron.core.frozen import frozen
 from tiercron.core.message_forms import message_to_json
 from tiercron.core.messages import Request
 from tiercron.core.outcomes import StepKind, StepStatus
@@ -33,13 +34,14 @@ class StepNotes:
 
 
 Work = Callable[[StepNotes], Awaitable[Document]]
+_in_order = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 def digest_of(*facts: object) -> str:
-    return sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+    return sha256(_in_order(facts).encode()).hexdigest()[:32]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Begun:
     key: str
     number: int

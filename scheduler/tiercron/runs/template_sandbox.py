@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import lru_cache, wraps
 from typing import Any, Literal
@@ -15,6 +14,7 @@ from jinja2.runtime import Context, Undefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.runs.silence import is_asleep, is_silent
 
 _MAX_TEXT = 64 * 2**20
@@ -175,7 +175,7 @@ _FOR = {
 _FOR["url"].filters = _JINJA.filters | {"urlencode": _in_url}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Compiled:
     source: str
     template: Template

@@ -73,7 +73,7 @@ def mentions(source: str, name: str) -> bool:
 
 def looks_back_at(job: Job) -> tuple[str, ...]:
     """Which of `previous` and `last_ok` the job's templates use."""
-    sources = [source for _, source, _ in all_of(job)]
+    sources = [source for _, source, _ in all_of(job) if "{" in source]
     return tuple(
         name
         for name in ("previous", "last_ok")

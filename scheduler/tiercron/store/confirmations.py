@@ -1,9 +1,10 @@
 """Tool calls that wait for a person, and what the person has decided."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from tiercron.core.errors import UsageError
+from tiercron.core.frozen import frozen
 from tiercron.store import runs
 from tiercron.store.connection import Connection
 from tiercron.store.sql import update, upsert
@@ -12,7 +13,7 @@ from tiercron.store.tables import Confirmation, Run
 _ASKED = "approved IS NULL AND asked_at IS NOT NULL"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NewConfirmation:
     run_id: int
     key: str

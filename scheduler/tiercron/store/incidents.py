@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tiercron.config.job import Job
+from tiercron.core.frozen import frozen
 from tiercron.store.connection import Connection
 from tiercron.store.sql import assignments, bump, insert, update, upsert
 from tiercron.store.tables import Incident
@@ -16,7 +17,7 @@ _FLAPPING = 6 * 3600
 _ONE_NIGHT = 86400
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class IncidentEvent:
     """Something is wrong now. Without a title it only adds `jobs` to an incident that is open."""
 

@@ -6,6 +6,7 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 from tiercron.core.errors import UsageError
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import ItemStatus
 from tiercron.store.connection import Connection
 from tiercron.store.sql import insert, upsert
@@ -21,7 +22,7 @@ _ITS = "job = :job AND input = :input"
 _PAGE = 5000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ItemFailure:
     key: str
     status: ItemStatus
@@ -32,7 +33,7 @@ class ItemFailure:
     """It is set aside at once, since another try would hold up other items."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ItemOutcomes:
     """What one run made of one input's items."""
 

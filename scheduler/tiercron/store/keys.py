@@ -1,9 +1,10 @@
 """Added keys, their use, and cooldowns."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import NamedTuple
 
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Outcome
 from tiercron.core.redaction import remember
 from tiercron.store import incidents
@@ -22,7 +23,7 @@ class CooldownKey(NamedTuple):
     """Set for a loopback provider on a shared database: each host has its own."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Cooldown:
     reason: Outcome
     http_status: int | None
@@ -34,7 +35,7 @@ class Cooldown:
     """Failed probes, or cooldowns in a row, so far."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PoolState:
     keys: list[StoredKey]
     use: list[KeyUse]

@@ -1,9 +1,9 @@
 """Messages and files that must go out."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 
+from tiercron.core.frozen import field_names, frozen
 from tiercron.store import marks
 from tiercron.store.connection import Connection
 from tiercron.store.sql import equals, insert, update
@@ -30,7 +30,7 @@ class Append(StrEnum):
     """The body is a header and rows, to be fitted to the file's own header."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NewMessage:
     target: str
     title: str
@@ -55,7 +55,7 @@ class NewMessage:
     """For a `PUT`, a hash of what it replaces."""
 
 
-_COLUMNS = [name for name in NewMessage.__slots__ if name in OutboxMessage.columns]
+_COLUMNS = [name for name in field_names(NewMessage) if name in OutboxMessage.columns]
 
 
 def is_http(target: str) -> bool:

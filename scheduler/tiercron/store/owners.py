@@ -1,7 +1,6 @@
 """Leases, and the one cheap query by which a process learns of the others' work."""
 
-from dataclasses import dataclass
-
+from tiercron.core.frozen import frozen
 from tiercron.store.connection import Connection
 from tiercron.store.outbox import UNSENT
 from tiercron.store.runs import RELEASED, UNOWNED
@@ -9,7 +8,7 @@ from tiercron.store.sql import upsert
 from tiercron.store.tables import Owner
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PollState:
     pools: int | None
     requests: int | None

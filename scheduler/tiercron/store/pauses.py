@@ -6,13 +6,13 @@ Its end stays stored, since a daemon that starts later must not catch up the slo
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import tzinfo
 from math import inf
 from zoneinfo import ZoneInfo
 
 from tiercron.config.job import Job
 from tiercron.core.clock import wall
+from tiercron.core.frozen import frozen
 from tiercron.store.connection import Connection
 from tiercron.store.sql import bump, insert, upsert
 
@@ -20,7 +20,7 @@ INSTANT = 0.001
 """Less than the time between any two slots."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pause:
     is_set: bool
     """False once a person has ended it, so that a clock that is put back cannot revive it."""
@@ -34,7 +34,7 @@ class Pause:
 _NO_PAUSE = Pause(False, -inf)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pauses:
     """`name in pauses` says whether a job is paused at `now`."""
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.outcomes import TURNS
 from tiercron.store.connection import Connection
@@ -16,7 +16,7 @@ _MEAN_TOKENS = ", ".join(f"avg({column})" for column in TOKENS)
 _ANSWERED = "outcome = 'ok' AND task = ''"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Total:
     name: str
     requests: int
@@ -28,7 +28,7 @@ class Total:
     saved_usd: float = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PastAnswers:
     output_tokens: int
     """The mean, or 0 if there was no answer."""
@@ -36,7 +36,7 @@ class PastAnswers:
     """Whether any outside a batch read the prompt cache. None if none had the chance."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PastRuns:
     answered: int
     idle: int

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Usage
 from tiercron.core.outcomes import ITEM_STEPS, NOT_DONE, UNMET, StepKind
 from tiercron.store import batches, confirmations
@@ -35,7 +36,7 @@ class NotDone(NamedTuple):
     sensitive: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Requests:
     """A run's attempts. Of those for items, `listed` has only the last."""
 
@@ -53,7 +54,7 @@ class Requests:
         return self.for_items.total() - (len(self.listed) - len(self.own))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunDetails:
     run: Run
     requests: Requests

@@ -1,11 +1,12 @@
 """Move runs through their life: release, claim, wait, finish, expire, recover."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tiercron.config.job import Job
 from tiercron.core.errors import UsageError
+from tiercron.core.frozen import field_names, frozen
 from tiercron.core.outcomes import ITEM_STEPS, WITH_OUTPUT, Status, Trigger
 from tiercron.store import batches
 from tiercron.store.connection import Connection
@@ -30,7 +31,7 @@ _MOST_INTERRUPTIONS = 10
 _LET_GO = "owner = NULL, claim = NULL"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunResult:
     """How a claimed run stopped: for good, or to wait until `wake_at`."""
 
@@ -181,7 +182,7 @@ def claims_of(conn: Connection, owner: str) -> set[tuple[int, str | None]]:
     return set(conn.tuples(mine, owner=owner))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stopped:
     result: RunResult
     """As it was stored."""
@@ -194,7 +195,8 @@ def marks_all(run: Run | RunResult) -> bool:
     return run.sensitive_reason not in (None, SOME_ITEMS)
 
 
-_STOPPED = *RunResult.__slots__, "finished_at", "waiting_since", "manual"
+_RESULT = field_names(RunResult)
+_STOPPED = *_RESULT, "finished_at", "waiting_since", "manual"
 _STOP = f"UPDATE runs SET {assignments(_STOPPED)}, {_LET_GO} WHERE id = :run"
 
 
@@ -227,7 +229,7 @@ def stop(conn: Connection, results: Sequence[tuple[Run, RunResult, float]]) -> l
             "waiting_since": since,
             "manual": run.manual and not waits,  # No command has it any more.
         }
-        values = {name: getattr(result, name) for name in RunResult.__slots__}
+        values = {name: getattr(result, name) for name in _RESULT}
         changes.append({"run": run.id, **values, **times})
         newest = newest_ok[run.job].slot if run.job in newest_ok else newest
         if newest is not None and newest > now:

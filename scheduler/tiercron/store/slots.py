@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from tiercron.config.job import CommandInput, Job
 from tiercron.config.schedule import Schedule, Slots
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import TURNS, Status, Trigger
 from tiercron.store import pauses
 from tiercron.store.connection import Connection
@@ -36,7 +37,7 @@ _FORGOT_ITS_TURNS = f"""(NOT has_steps AND EXISTS (
 ))"""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Due:
     """A job's slots later than `after`, up to and including `until`."""
 

@@ -4,8 +4,9 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from tiercron.core.frozen import field_names, frozen
 from tiercron.core.outcomes import (
     ACTION,
     ITEM_STEPS,
@@ -24,7 +25,7 @@ VERSION = 1
 """Of a step's request and result."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NewStep:
     key: str
     number: int
@@ -42,7 +43,7 @@ class NewStep:
     """The run has a step with this key already."""
 
 
-_COLUMNS = [name for name in NewStep.__slots__ if name not in ("blobs", "replaces")]
+_COLUMNS = [name for name in field_names(NewStep) if name not in ("blobs", "replaces")]
 _HASH = re.compile(r"[0-9a-f]{64}")
 
 

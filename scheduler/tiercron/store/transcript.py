@@ -6,9 +6,9 @@ Texts are as models and tools wrote them: whoever shows one must escape it.
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import count
 
+from tiercron.core.frozen import frozen
 from tiercron.core.message_forms import describe, message_from_json
 from tiercron.core.messages import Message, Reasoning, ToolCall
 from tiercron.core.outcomes import OPENING, TURNS, StepStatus, call_key
@@ -21,7 +21,7 @@ from tiercron.store.tables import Attempt, Step
 _LONGEST = 2000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Excerpt:
     """The start of a text that may be very long. The step has all of it."""
 
@@ -30,7 +30,7 @@ class Excerpt:
     """Of the whole."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallRecord:
     key: str
     tool: str
@@ -44,7 +44,7 @@ class CallRecord:
     delegate: "Transcript | None"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Turn:
     key: str
     number: int
@@ -63,7 +63,7 @@ class Turn:
     sensitive: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Transcript:
     key: str
     """Of the step that has the system prompt, the prompt and the tools whole."""

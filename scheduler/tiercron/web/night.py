@@ -1,11 +1,11 @@
 """The last 24 hours as a timeline."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
 from tiercron.config.catalog import Catalog
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import LOST, Status
 from tiercron.health.timetables import slot_after
 from tiercron.store.connection import Connection
@@ -33,7 +33,7 @@ class Cell(NamedTuple):
     run_id: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Night:
     hours: list[float]
     """When each begins."""

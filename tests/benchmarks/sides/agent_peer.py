@@ -5,7 +5,6 @@ thread, and aiohttp, which takes less CPU here than the SDK's default client.
 """
 
 import asyncio
-import resource
 import sys
 import time
 from contextvars import ContextVar
@@ -17,7 +16,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from openai import DefaultAioHttpClient
-from workload import ANSWER, KEYS, MODEL, agent_prompt, database_bytes
+from workload import ANSWER, KEYS, MODEL, agent_prompt, database_bytes, peak_megabytes
 
 url, folders, count = sys.argv[1], Path(sys.argv[2]).resolve(), int(sys.argv[3])
 DATABASE = "checkpoints.db"
@@ -61,7 +60,7 @@ async def main():
         stored, cpu = database_bytes(DATABASE), time.process_time()
         done = sum(await asyncio.gather(*map(converse, range(count))))
         cpu, stored = time.process_time() - cpu, database_bytes(DATABASE) - stored
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    peak = peak_megabytes()
     print("result", done, cpu, peak, stored)
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import resource
 import sys
 import time
 from importlib.util import find_spec
@@ -15,7 +14,7 @@ os.environ["TIKTOKEN_CACHE_DIR"] = str(litellm / "litellm_core_utils/tokenizers"
 
 from bespokelabs import curator  # noqa: E402
 from pydantic import BaseModel  # noqa: E402
-from workload import KEYS, LABELS, MODEL, TICKET_PROMPT, WARM_CALLS, write_tickets  # noqa: E402
+from workload import KEYS, LABELS, MODEL, TICKET_PROMPT, WARM_CALLS, peak_megabytes, write_tickets  # noqa: E402
 
 url, count = sys.argv[1], int(sys.argv[2])
 
@@ -60,5 +59,5 @@ began, cpu = time.monotonic(), time.process_time()
 rows = triage("tickets")
 cpu, seconds = time.process_time() - cpu, time.monotonic() - began
 saved = sum(len(f.read_bytes().splitlines()) for f in Path("cache").glob("*/responses_*.jsonl"))
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+peak = peak_megabytes()
 print("result", rows, saved - WARM_CALLS, cpu, seconds, peak)

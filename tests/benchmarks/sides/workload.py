@@ -72,3 +72,9 @@ def database_bytes(path):
     with closing(sqlite3.connect(path, timeout=30)) as db:
         pages, size = (db.execute(f"PRAGMA page_{of}").fetchone()[0] for of in ("count", "size"))
     return pages * size
+
+
+def peak_megabytes():
+    """`ru_maxrss` would begin at the size of the process that started this one."""
+    with open("/proc/self/status") as status:
+        return int(status.read().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

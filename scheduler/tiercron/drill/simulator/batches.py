@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Mode, Outcome
 from tiercron.drill.simulator.conversation import Json
 from tiercron.drill.simulator.exchange import Received, Response
@@ -16,7 +17,7 @@ Call = Literal["upload", "create", "list", "status", "cancel", "results", "delet
 Ending = Literal["completed", "cancelled", "expired", "failed"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BatchScript:
     """How a batch goes. Lines are counted from 0, and are run at an even pace."""
 

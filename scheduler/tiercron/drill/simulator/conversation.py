@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
+from tiercron.core.frozen import frozen
 from tiercron.providers.formats.parts import FAILED
 
 Json = dict[str, Any]
@@ -17,7 +18,7 @@ class Called(NamedTuple):
     id: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Said:
     """One message. Each tool result is one, with the role `tool`."""
 
@@ -28,7 +29,7 @@ class Said:
     is_error: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Conversation:
     system: str
     messages: list[Said]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import parse_qsl
 
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Usage
 from tiercron.core.outcomes import Mode, Outcome
 from tiercron.core.tokens import likely_tokens
@@ -107,7 +108,7 @@ class Notification(NamedTuple):
     body: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Response:
     """A reply, and the manner of its sending. A body that is not text or bytes is sent as JSON."""
 

@@ -1,8 +1,9 @@
 """How the time until `ready_by` is shared between a batch and the live calls after it. Pure."""
 
-from dataclasses import dataclass
 from math import inf
 from typing import Self
+
+from tiercron.core.frozen import frozen
 
 _FLEX_TIMEOUT = 900
 _USUAL_CANCEL, _SLOWEST_CANCEL = 600, 900
@@ -13,7 +14,7 @@ _GUESS = 1.2
 _POLLS, _RAREST_POLL, _RAREST_LATE_POLL = 50, 300, 600
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Times:
     last_batch_at: float
     """No batch is begun later, since it would be cancelled too soon."""

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tiercron.config.presets import BatchLimits
 from tiercron.config.provider import Provider
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Request
 from tiercron.core.outcomes import Failure, Mode, Outcome, ParameterFix, Scope
 from tiercron.providers.client import encode, prepare
@@ -18,7 +19,7 @@ _ENVELOPE = 4096
 """Bytes left free for what surrounds the lines."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Line:
     custom_id: str
     data: bytes = field(repr=False)

@@ -1,11 +1,11 @@
 """What a provider says of a batch, in one form for both APIs."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Failure, Outcome, Scope
 from tiercron.core.redaction import redact
 from tiercron.providers.echoes import QUOTED
@@ -29,7 +29,7 @@ class BatchState(StrEnum):
     FAILED = "failed"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Batch:
     id: str
     state: BatchState

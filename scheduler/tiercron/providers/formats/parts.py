@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tiercron.config.presets import Quirks
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, Tool, ToolCall, ToolResult
 from tiercron.providers.schemas import JsonPlan
 
@@ -16,7 +17,7 @@ Json = dict[str, Any]
 FAILED = "The tool failed."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WireRequest:
     """A request fitted to one provider, and ready for its format."""
 

@@ -1,8 +1,8 @@
 """`delegate`: a task in a conversation of its own, on the model that the task is routed to."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Tool
 from tiercron.routing.decision import decide
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
@@ -20,7 +20,7 @@ _TOOL = Tool(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delegate:
     converse: Callable[[ToolUse, tuple[Hop, ...]], Awaitable[str]]
 

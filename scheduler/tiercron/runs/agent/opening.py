@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Self
 
+from tiercron.core.frozen import frozen
 from tiercron.core.message_forms import message_from_json, message_to_json
 from tiercron.core.messages import Message, Tool
 from tiercron.runs.job_run import JobRun
@@ -17,7 +17,7 @@ _UNATTENDED = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Opening:
     system: Message
     prompt: Message

@@ -1,9 +1,9 @@
 """Whether a tool call may be made. Nothing here acts, and nothing here trusts the model."""
 
 import json
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import ToolCall
 from tiercron.core.outcomes import APPROVAL, CallOutcome, StepKind
 from tiercron.llm.structured import parse
@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 _LONGEST_WHY = 300
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Refusal:
     outcome: CallOutcome
     text: str
     """For the model."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Permit:
     tool: GrantedTool
     use: ToolUse

@@ -2,11 +2,12 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import attrgetter
 from typing import assert_never
 
 from tiercron.core.errors import NotNow
+from tiercron.core.frozen import frozen
 from tiercron.core.message_forms import message_from_json, message_to_json
 from tiercron.core.messages import Hop, Image, Message, Part, Reasoning, ToolCall, ToolResult
 from tiercron.core.outcomes import TURNS
@@ -19,7 +20,7 @@ _TURN_KEY = re.compile(rf"(?:{TURNS}\d+/tool/[\w-]+/)?{TURNS}\d+")
 _permissions = attrgetter("tools", "confirm", "approve_tools", "hooks")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Turn:
     message: Message
     hop: Hop

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Usage
 from tiercron.failover.batches.likely import likely_mode
 from tiercron.providers import pricing
@@ -19,7 +19,7 @@ from tiercron.store.connection import Connection
 from tiercron.store.tables import Evidence
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelEvidence:
     """The evidence on one model for one job. Its names are the JSON's keys."""
 
@@ -39,7 +39,7 @@ class ModelEvidence:
     saving_usd: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Advice:
     forecast: Forecast
     evidence: list[ModelEvidence]

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tiercron.core.frozen import frozen
 from tiercron.llm.structured import parse
 
 _PROSE_WORDS = 4
@@ -21,7 +21,7 @@ class Difference(NamedTuple):
     """It may be only a matter of wording."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Comparer:
     fields: tuple[str, ...]
     """If there are any, only these count."""

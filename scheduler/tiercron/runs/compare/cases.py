@@ -3,11 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field
+from dataclasses import field
 from hashlib import sha256
 
 from tiercron.config.job import PAYLOAD, Job
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Request, Usage
 from tiercron.core.outcomes import OUTPUT, StepKind, StepStatus
 from tiercron.engine.assembly import Engine
@@ -28,7 +29,7 @@ UNUSABLE = "unusable"
 """Today's job cannot be built from what is stored, as when it has gained an input."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Case:
     run_id: int
     item: int | None
@@ -43,7 +44,7 @@ class Case:
     sensitive: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Stored:
     row: Run
     item: int | None

@@ -9,6 +9,7 @@ from shlex import quote
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.errors import Blocked, UsageError
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.outcomes import Tier
 from tiercron.core.tokens import most_tokens
@@ -31,7 +32,7 @@ _MARGIN = 1.2
 _TYPICAL = Usage(1000, 200)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Question:
     """What the user asked for."""
 

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 
 from tiercron.core.errors import Blocked, Failed, NotNow, without_quotes
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop, Usage
 from tiercron.core.workers import for_each
 from tiercron.engine.assembly import Engine
@@ -27,7 +28,7 @@ _PATIENCE = 60
 _ITS_OWN_FAULT = frozenset(PERMANENT)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Disagreement:
     """Of a sensitive case it has no text."""
 

@@ -4,12 +4,13 @@ import asyncio
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from tiercron.config.job import Destination, FileDelivery, HttpDelivery
 from tiercron.core.counting import counted
+from tiercron.core.frozen import frozen
 from tiercron.core.items import ItemResult
 from tiercron.runs import templates
 from tiercron.runs.delivery import readable, run_delivery
@@ -26,7 +27,7 @@ _MOST_IN_A_MESSAGE = 1000
 _ADDS_BETWEEN_PAUSES = 256
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Entry:
     key: str
     output: Any

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tiercron.config.job import FileDelivery, HttpDelivery, JobInput
 from tiercron.config.safeguards import stored_path
 from tiercron.core.errors import Blocked, Failed
+from tiercron.core.frozen import frozen
 from tiercron.core.logs import log
 from tiercron.core.outcomes import ending_warning
 from tiercron.core.redaction import redact
@@ -24,7 +25,7 @@ from tiercron.store.outbox import FILES, Append, NewMessage
 FILTERED = "not delivered: `deliver_if` is false"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delivery:
     title: str | None = None
     messages: tuple[NewMessage, ...] = ()

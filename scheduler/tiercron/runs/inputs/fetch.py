@@ -3,13 +3,14 @@
 import asyncio
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import httpx
 
 from tiercron.core import http
 from tiercron.core.clock import span
 from tiercron.core.errors import Failed, NotNow
+from tiercron.core.frozen import frozen
 from tiercron.core.process import MAX_INPUT
 from tiercron.core.proxies import is_this_machine
 from tiercron.core.spool import Spool
@@ -25,7 +26,7 @@ Check = Callable[[httpx.URL, bool], None]
 """Is given each address, and whether a redirect led to it. It raises Failed to refuse it."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Download:
     body: bytes = field(repr=False)
     content_type: str

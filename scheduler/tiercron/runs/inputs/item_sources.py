@@ -4,7 +4,6 @@ import re
 import threading
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +11,7 @@ from typing import TypeVar
 from tiercron.config.home import Home
 from tiercron.config.job import CommandInput, FileInput, Format, ImageInput, Job, UrlInput
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.core.items import ItemSink
 from tiercron.core.process import spool_command
 from tiercron.core.spool import Spool
@@ -26,7 +26,7 @@ T = TypeVar("T")
 _WAKE = re.compile(r'\{\s*"wakeAgent"\s*:\s*true\s*\}')
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Listed:
     format: Format
     files: tuple[Path, ...] = ()

@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -17,6 +16,7 @@ from tiercron.config.home import Home
 from tiercron.config.job import CommandInput, FileInput, ImageInput, Job, UrlInput
 from tiercron.core.clock import span
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Image
 from tiercron.core.process import MAX_INPUT, spool_command
 from tiercron.core.spool import LARGE, Spool
@@ -36,7 +36,7 @@ _SIGNATURE = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Read:
     value: str | Image
     files: tuple[Path, ...] = ()

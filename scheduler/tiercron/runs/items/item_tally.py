@@ -4,9 +4,9 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
 
 from tiercron.core.errors import Blocked, Failed, without_quotes
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import OUTPUT, ItemStatus, StepStatus
 from tiercron.core.redaction import printable
 from tiercron.runs.steps import stored_failure
@@ -22,7 +22,7 @@ _ON_A_LINE, _DETAILS = re.compile(r" on line \d+ of"), re.compile(r" until [^;]*
 _NUMBERS = re.compile(r"(?<![\w-])(?![1-5]\d\d\b)\d[\w.,-]*|\w*\d\w{7,}")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Fault:
     status: ItemStatus
     cause: str

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.llm.surface import Surface
 
 Function = Callable[..., object]
@@ -29,7 +29,7 @@ _IGNORED = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Entry:
     handler: Function
     about: dict[str, Any]

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tiercron.config.home import Home
 from tiercron.config.settings import PluginEntry
 from tiercron.core.errors import Failed, NotNow
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Hop
 from tiercron.failover.call import Answer, Call, Caller, request_digest
 from tiercron.failover.gateway import Gateway
@@ -21,7 +22,7 @@ from tiercron.runs.steps import digest_of
 __all__ = ["CommandList", "PluginResult", "list_commands", "run_plugin"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PluginResult:
     output: str = field(repr=False)
     answer: Answer | None

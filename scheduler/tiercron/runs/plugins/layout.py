@@ -3,18 +3,19 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from tiercron.config.document import read_document
 from tiercron.config.problems import ConfigError
+from tiercron.core.frozen import frozen
 from tiercron.runs.plugins.context import variable_names
 
 _NOT_ITS_CODE = frozenset({"__pycache__", "node_modules", "venv", "site-packages", "tests"})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plugin:
     id: str
     """Its path under `plugins/`, without `.py`."""

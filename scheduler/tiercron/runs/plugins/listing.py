@@ -3,27 +3,27 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from tiercron.config.home import Home
 from tiercron.config.problems import closest, suggest
 from tiercron.core.errors import Failed
+from tiercron.core.frozen import frozen
 from tiercron.runs.plugins.layout import Plugin, plugins_of
 from tiercron.runs.plugins.process import PluginProcess, Registered
 
 Load = Callable[[Plugin], Awaitable[Registered | Failed]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Command:
     plugin_id: str
     description: str
     args_hint: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CommandList:
     commands: Mapping[str, Command]
     errors: Mapping[str, str]

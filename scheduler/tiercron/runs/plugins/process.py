@@ -12,6 +12,7 @@ from typing import Any
 from tiercron.config.home import Home
 from tiercron.core.clock import span
 from tiercron.core.errors import Failed, NotNow, TiercronError
+from tiercron.core.frozen import frozen
 from tiercron.core.logs import log
 from tiercron.core.process import MAX_INPUT, Child
 from tiercron.core.redaction import redact
@@ -33,7 +34,7 @@ _TICKS = 50
 _NO_CALL = "ctx.llm works only until the handler or hook returns"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PluginTool:
     toolset: str
     description: str
@@ -41,7 +42,7 @@ class PluginTool:
     requires_env: list[str]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Registered:
     """All that a plugin's `register` asked for."""
 

@@ -7,10 +7,11 @@ import asyncio
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from tiercron.core.errors import Failed, NotNow
+from tiercron.core.frozen import frozen
 from tiercron.core.logs import log
 from tiercron.core.messages import Hop, Message
 from tiercron.core.outcomes import StepKind
@@ -28,7 +29,7 @@ from tiercron.store.blobs import Document
 _FAILURES = "hooks/failed/"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Objection:
     action: Literal["block", "confirm"]
     message: str

@@ -1,11 +1,12 @@
 """The seam that every kind of tool stands behind: list, and call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from typing import Any, Protocol, Self
 
 from tiercron.core.errors import Failed, OffLimits
+from tiercron.core.frozen import frozen
 from tiercron.core.messages import Image, Tool
 from tiercron.runs.job_run import JobRun
 
@@ -23,7 +24,7 @@ class Effect(StrEnum):
     """It is never started twice."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OfferedTool:
     tool: Tool
     effect: Effect
@@ -31,7 +32,7 @@ class OfferedTool:
     """Its arguments go to someone who is not trusted with sensitive text."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolUse:
     """A call that has passed every check, with arguments that fit the tool's schema."""
 
@@ -44,7 +45,7 @@ class ToolUse:
     """With `for_each`, the item's part of the run, which has its own privacy mark."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolOutput:
     text: str = field(repr=False)
     is_error: bool = False

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping
 
 from tiercron.config.fields import Budget
+from tiercron.core.frozen import field_names
 from tiercron.store.connection import Connection
 from tiercron.store.reports import Total
 from tiercron.store.spending import Cap, caps
 
-_AMOUNTS = Total.__slots__[1:]
+_AMOUNTS = field_names(Total)[1:]
 _OF_JOBS = "spend WHERE dimension = 'job' AND day >= :first"
 
 

@@ -1,16 +1,16 @@
 """What of a run may be served."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tiercron.config.catalog import Catalog
+from tiercron.core.frozen import frozen
 from tiercron.routing.privacy import find
 from tiercron.store.runs import marks_all
 from tiercron.store.tables import Run, Step
 from tiercron.store.transcript import Transcript
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Privacy:
     reason: str | None
     """Why all of the run is sensitive."""

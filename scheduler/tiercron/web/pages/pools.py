@@ -1,7 +1,5 @@
 """The keys of each provider."""
 
-from dataclasses import dataclass
-
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -11,6 +9,7 @@ from tiercron.config.catalog import Catalog
 from tiercron.config.presets import PRESETS
 from tiercron.config.provider import Provider
 from tiercron.core.counting import counted
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import Outcome
 from tiercron.failover.incident_texts import fix_for
 from tiercron.failover.keys import KEYLESS
@@ -20,7 +19,7 @@ from tiercron.store.tables import Incident
 from tiercron.web.pages.context import Context
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pool:
     name: str
     keys: list[KeyView]

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -12,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tiercron.config.job import Job
+from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import ITEM_STEPS, OPENING, OUTPUT, Status, StepKind
 from tiercron.core.process import split_streams
 from tiercron.store import run_details, transcript
@@ -31,7 +31,7 @@ _MOST_CALLS = 20
 _COMMAND_FAILED = re.compile(r"the command (exited|was killed|did not end|printed more)")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Stored:
     """A run, with what both pages need of it."""
 

@@ -1,11 +1,11 @@
 """The servers of one process: who holds which connection, and which servers are down."""
 
 import asyncio
-from dataclasses import dataclass
 
 from mcp import types
 
 from tiercron.config.mcp import McpServer
+from tiercron.core.frozen import frozen
 from tiercron.runs.tools.mcp.connection import Connection
 from tiercron.runs.tools.mcp.faults import Unavailable
 from tiercron.store.runtime import Runtime
@@ -14,7 +14,7 @@ START_WITHIN = 60
 FIRST_PAUSE, _LONGEST_PAUSE = 5, 300
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Outage:
     server: McpServer
     fault: Unavailable

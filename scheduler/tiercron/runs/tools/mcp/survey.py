@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from tiercron.core.frozen import frozen
 from tiercron.runs.tools.mcp.faults import Unavailable
 from tiercron.runs.tools.mcp.servers import Lease
 from tiercron.runs.tools.mcp.toolset import offer
@@ -11,7 +11,7 @@ from tiercron.runs.tools.toolset import OfferedTool
 from tiercron.store.runtime import Runtime
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ServerReport:
     name: str
     tools: dict[str, OfferedTool]
