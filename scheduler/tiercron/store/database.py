@@ -194,9 +194,10 @@ class Database:
     def _put_back(self, conn: Connection) -> None:
         try:
             conn.driver.rollback()
-        except self._driver_error:  # It is lost, and the others probably are too.
-            self._idle.append(conn)
-            self.close()
+        except self._driver_error:
+            conn.driver.close()
+            if self.shared:  # The server has gone, and with it the other connections.
+                self.close()
             return
         if len(self._idle) < _MOST_IDLE:
             self._idle.append(conn)
