@@ -307,9 +307,6 @@ class EachItem:
         await self._list_faults()
         if not done:
             raise self._shortfall()
-        output += b"\n]"
-        run.output = tally.models() | {"text": output.decode()}
-        del output
         run.notes += sorted(tally.notes)
         run.notices += sorted(tally.notices.difference(run.notices))
         if tally.first_trouble:
@@ -319,6 +316,10 @@ class EachItem:
             name = f"number {number}" if hidden else listed[number].key
             some = f"{tally.troubled:,} of {len(listed):,} items"
             run.notices.append(f"a tool call did not work for {some} (item {name}: {trouble})")
+        listed.lines = b""  # Its memory is better spent on the output.
+        output += b"\n]"
+        run.output = tally.models() | {"text": output.decode()}
+        del output
         if tally.faults:
             run.items.shortfall = self._shortfall()
             run.notices.append(f"{len(tally.faults):,} of {len(listed):,} items are not done")
