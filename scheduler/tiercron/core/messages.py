@@ -1,7 +1,9 @@
 """A conversation and its answer, in no provider's format."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, assert_never
 
 from tiercron.core.frozen import frozen
@@ -120,12 +122,19 @@ class Message:
                     assert_never(part)
 
 
-@frozen
+@dataclass(frozen=True)
 class JsonFormat:
-    """Ask for JSON: any, or of this schema."""
+    """Ask for JSON: any, or of this schema. What follows from it is worked out once."""
 
     schema: Mapping[str, Any] | None = None
     name: str = "result"
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps(self.schema or {}, default=str)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
 
 @frozen

@@ -4,7 +4,16 @@ import re
 from functools import lru_cache
 from typing import assert_never
 
-from tiercron.core.messages import Image, Part, Reasoning, Request, Tool, ToolCall, ToolResult
+from tiercron.core.messages import (
+    Image,
+    JsonFormat,
+    Part,
+    Reasoning,
+    Request,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 
 _PROSE = b"abcdefghijklmnopqrstuvwxyz "
 _PER_IMAGE = 5000
@@ -54,11 +63,16 @@ def token_range(text: str) -> tuple[int, int]:
 
 def most_tokens(request: Request) -> int:
     """A count that the request's input is very unlikely to exceed, for reserving money."""
-    texts = [*request.texts(), repr(request.params), repr(request.json or "")]
+    texts = [*request.texts(), repr(request.params), _stated(request.json)]
     text_tokens = sum(prose // 2 + dense for prose, dense in map(_split, texts))
     beyond = sum(_beyond_text(part) for message in request.messages for part in message.parts)
     tools = _most_for_tools(request.tools) if request.tools else 0
     return text_tokens + beyond + tools + _PER_REQUEST
+
+
+@lru_cache(64)
+def _stated(wanted: JsonFormat | None) -> str:
+    return repr(wanted or "")
 
 
 @lru_cache(64)

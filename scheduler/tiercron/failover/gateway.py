@@ -250,9 +250,10 @@ def _outgoing(request: Request, clean: Request | None) -> Iterator[tuple[str, st
             yield where, "".join(texts)
         for image in message.images():
             yield "an image's address", image.url
-    if request.params or request.json:
-        extras = [dict(request.params), request.json and request.json.schema]
-        yield "the parameters or schema", json.dumps(extras, default=str)
+    if request.params:
+        yield "the parameters or schema", json.dumps(dict(request.params), default=str)
+    if request.json:
+        yield "the parameters or schema", request.json.text
 
 
 def _rejected_as(call: Call, hop: Hop) -> str:

@@ -9,6 +9,7 @@ refusal, so its rate is what was accepted since an earlier one.
 """
 
 from collections import deque
+from contextlib import suppress
 from math import inf
 
 from tiercron.core.frozen import frozen
@@ -46,12 +47,20 @@ class Booking:
     """Of all the key's requests, up to and including this one."""
 
 
+@frozen
+class _Sent:
+    """Half the memory of a `Booking`."""
+
+    at: float
+    size: int
+
+
 class LearnedRate:
     def __init__(self) -> None:
         self.paused_until = 0.0
         self.refused_since: float | None = None
         """When the refusals began, if no request has been answered since."""
-        self._sent: deque[Booking] = deque(maxlen=_MOST_REMEMBERED)
+        self._sent: deque[_Sent] = deque(maxlen=_MOST_REMEMBERED)
         """The latest requests that were not refused. One in flight counts as accepted."""
         self._began = self._refused_at = self._full_until = -inf
         """Of the latest run of refusals: its first, its last, and how long the limit was full."""
@@ -81,7 +90,7 @@ class LearnedRate:
         return self._gap * weight / self._share(booking.at)
 
     def sent(self, booking: Booking) -> None:
-        self._sent.append(booking)
+        self._sent.append(_Sent(booking.at, booking.size))
         while self._sent[0].at < booking.at - 2 * _MINUTE:
             self._sent.popleft()
 
@@ -91,7 +100,8 @@ class LearnedRate:
 
     def refused(self, booking: Booking, now: float, wait: float | None, *, explained: bool) -> None:
         """`explained` says that the headers show the limit, so there is nothing to learn."""
-        self._sent = deque((b for b in self._sent if b is not booking), _MOST_REMEMBERED)
+        with suppress(ValueError):
+            self._sent.remove(_Sent(booking.at, booking.size))
         between = sum(b.size for b in self._sent if self._refused_at < b.at < booking.at)
         # A small request may fit into what is left of a limit on tokens, so one proves nothing.
         enough = 0 if self._by_chance else _SIGN_OF_ROOM * booking.size_so_far / booking.number
@@ -134,7 +144,7 @@ class LearnedRate:
             self._in_vain = (self._in_vain + 1) % _CHANCE_UNTIL
         self._began = at
 
-    def _measure(self, minute: list[Booking]) -> None:
+    def _measure(self, minute: list[_Sent]) -> None:
         end = self._full_until
         start = end - _MINUTE
         if end - self._began < _BRIEF:
@@ -151,7 +161,7 @@ class LearnedRate:
         if self._by_chance:
             self._gap = 0
 
-    def _pause(self, minute: list[Booking], now: float) -> float:
+    def _pause(self, minute: list[_Sent], now: float) -> float:
         """Short pauses find a limit that lifts soon. Then the oldest requests must age."""
         lasted = now - self._began
         if lasted < _BRIEF:

@@ -38,11 +38,14 @@ _BAD: tuple[tuple[str, Ending], ...] = (
 
 def word(stated: object) -> str:
     """In one spelling, and without the explanation that some servers add after a colon."""
+    if isinstance(stated, str) and (stated in GOOD or stated in CALLING):
+        return stated
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(stated or "")[:200].partition(":")[0].strip())
     return re.sub(r"[ -]", "_", spaced.lower())
 
 
 def failure_of(stated: object) -> Ending | None:
     """None for an ending that is good, or that we do not know."""
-    ending = word(stated)
+    if (ending := word(stated)) in GOOD:
+        return None
     return next((meant for pattern, meant in _BAD if re.search(pattern, ending)), None)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from tiercron.config.presets import JsonMode
@@ -32,6 +33,7 @@ class _Open(Exception):
     """The schema allows answers that no closed schema does."""
 
 
+@lru_cache(256)
 def plan(wanted: JsonFormat, modes: tuple[JsonMode, ...], shown: bool) -> JsonPlan:
     """Use the first of a provider's `modes` that can carry this request.
 

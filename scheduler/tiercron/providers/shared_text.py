@@ -20,7 +20,9 @@ def is_long(request: Request) -> bool:
 
 def long_tokens(request: Request) -> int:
     """Those of the shared text, or 0 if it is too short to be cached."""
-    tokens = 0 if request.shared is None else likely_tokens(_text(request))
+    if request.shared is None or (request.shared == 0 and request.messages[0].role != "system"):
+        return 0
+    tokens = likely_tokens(_text(request))
     return tokens if tokens >= _WORTH_CACHING else 0
 
 

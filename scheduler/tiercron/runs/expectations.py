@@ -1,6 +1,9 @@
 """What a job asks of its answer: `json_schema`, and the conditions in `expect`."""
 
+from functools import lru_cache
+
 from tiercron.core.errors import Failed
+from tiercron.core.messages import JsonFormat
 from tiercron.core.outcomes import UNMET
 from tiercron.failover.call import Check, Unfit
 from tiercron.llm.structured import json_check, parse
@@ -10,9 +13,9 @@ from tiercron.runs.template_checks import require_sound
 
 
 def answer_check(run: JobRun) -> Check | None:
-    job = run.job
+    job, wanted = run.job, run.prepared.json_format
     try:
-        fits = None if job.json_schema is None else json_check(job.json_schema)
+        fits = _schema_check(wanted) if wanted else None
     except ValueError as error:
         raise Failed(f"json_schema: {error}") from None
     if not job.expect:
@@ -34,6 +37,11 @@ def answer_check(run: JobRun) -> Check | None:
         )
 
     return check
+
+
+@lru_cache(256)
+def _schema_check(wanted: JsonFormat) -> Check:
+    return json_check(wanted.schema)
 
 
 def _holds(expression: str, values: dict[str, object]) -> bool:

@@ -7,6 +7,7 @@ from typing import Self
 from tiercron.config.job import Job, UrlInput
 from tiercron.config.settings import Settings
 from tiercron.core.frozen import frozen
+from tiercron.core.messages import JsonFormat
 from tiercron.routing.plan import Plan, plan_route
 from tiercron.runs import templates
 
@@ -26,6 +27,7 @@ class PreparedJob:
     """It has inputs, or uses an earlier run."""
     plain_prompt: str | None
     """The prompt, if it is sent just as it is written."""
+    json_format: JsonFormat | None
 
     @property
     def item_recipe(self) -> str:
@@ -49,6 +51,7 @@ class PreparedJob:
             looks_back_at,
             reads,
             None if reads or templates.has_tags(job.prompt or "") else job.prompt,
+            None if job.json_schema is None else JsonFormat(job.json_schema),
         )
 
 

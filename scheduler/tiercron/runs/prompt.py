@@ -8,7 +8,7 @@ from typing import Any
 
 from tiercron.config.job import UrlInput
 from tiercron.core.errors import Failed, NotNow
-from tiercron.core.messages import Hop, Image, JsonFormat, Message, Request
+from tiercron.core.messages import Hop, Image, Message, Request
 from tiercron.core.outcomes import OUTPUT
 from tiercron.core.tokens import likely_tokens
 from tiercron.failover.call import Answer, Call, TooLong, Unanswered
@@ -35,7 +35,7 @@ def build_call(run: JobRun) -> Call:
     messages = [Message("user", (text, *images))]
     if job.system:
         messages.insert(0, Message("system", (templates.render(job.system, run.variables()),)))
-    wanted = None if job.json_schema is None else JsonFormat(job.json_schema)
+    wanted = run.prepared.json_format
     request = Request(tuple(messages), job.params, json=wanted, shared=_shared(run, text))
     return Call(request, run.plan.usual.chain, job.timeout, job.agent, check=answer_check(run))
 

@@ -312,5 +312,5 @@ def request_document(request: Request) -> Document:
     if request.params:
         document["params"] = json.dumps(request.params, default=str)
     if request.json:
-        document["json_schema"] = json.dumps(request.json.schema or {}, default=str)
+        document["json_schema"] = request.json.text
     return document

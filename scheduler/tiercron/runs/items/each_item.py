@@ -41,6 +41,7 @@ _AT_ONCE = 64
 _FIRST = 20
 """If so many fail alike before any works, the fault is the job's. So many waits are an outage."""
 _MOST_LISTED = 100
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 async def item_part(
@@ -300,7 +301,7 @@ class EachItem:
             if self._row.items_ok and not again:
                 run.items.recovered.append(item.key)
             masked += replaced
-            line = json.dumps({"key": item.key, "output": value}, ensure_ascii=False)
+            line = _encode({"key": item.key, "output": value})
             output += f"{',' if output else '['}\n{line}".encode(errors="replace")
         self._record(done, new)
         redacting.note(run, masked, "the items")
