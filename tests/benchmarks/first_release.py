@@ -32,11 +32,12 @@ def plugin(rounds=3):
 
         def after(runs):
             running.until(lambda: home.count("runs WHERE status = 'ok'") >= runs)
+            time.sleep(0.3)  # Its process may still be ending.
             return running.cpu()
 
         with home.serve() as running:
             before = after(1)
-            return (after(6) - before) / 5
+            return (after(16) - before) / 15
 
     ways = {"20 at once, in a new daemon": at_once, "one a second, after the first": in_turn}
     rows = []
