@@ -5,7 +5,7 @@ tier: strong
 inputs:
   commits:
     command: >-
-      git -C ../repo log --no-merges --patch --stat
+      git -C ../repo log --first-parent -m --patch --stat
       --since "${TIERCRON_LAST_OK:-24 hours ago}" --until "$TIERCRON_SLOT"
 when: nonempty  # A day without commits costs nothing.
 overflow: compress

@@ -8,7 +8,8 @@ from tests.support.agents import results, tool_call
 from tests.support.hand import Hand
 from tests.support.night import DAY, HOUR, START, virtual
 from tiercron.core.errors import UsageError
-from tiercron.store import confirmations
+from tiercron.store import confirmations, items, slots
+from tiercron.store.database import Database
 
 TOOLS = {"plugins": ["desk"]}
 CARD = "4111 1111 " + "1111 1111"
@@ -279,3 +280,95 @@ async def test_a_run_says_why_it_left_out_items_whose_calls_were_approved(night,
         await hand.decide(first.id, True)
         second = await hand.decide(second.id, True)
     assert desk.made("send") == ["T0", "T1"] and "1 item is done by another run" in second.reason
+
+
+@virtual
+async def test_each_interrupted_job_is_told_of_and_must_recover_itself(night, desk):
+    nightly(night, [send("a"), "Done."])
+    night.job("other", tools=TOOLS, schedule="5 1 * * *")
+    await crash_in_the_first_call(night, desk)
+    desk.delay = 300
+    async with night.daemon():
+        await night.until(HOUR + 400)
+    async with night.daemon() as daemon:
+        await night.until(2 * HOUR)
+        assert ["- other" in message.body for message in night.messages] == [False, True]
+        await Hand(daemon.engine).retry(1)
+        await night.until(3 * HOUR)
+    assert "recovered" in night.titles[2] and "other" not in night.messages[2].body
+    assert len(night.messages) == 3
+
+
+@virtual
+async def test_jobs_that_were_interrupted_together_recover_together(night, desk):
+    nightly(night, [send("a"), "Done."])
+    night.job("other", tools=TOOLS, schedule="0 1 * * *")
+    await crash_in_the_first_call(night, desk)
+    for number, run in enumerate(night.runs(), 1):
+        async with night.daemon() as daemon:
+            await night.until(2 * number * HOUR)
+            assert len(night.messages) == 1
+            await Hand(daemon.engine).retry(run["id"], name=run["job"])
+            await night.until((2 * number + 1) * HOUR)
+    assert night.titles[1:] == ["tiercron: interrupted jobs recovered"]
+
+
+@pytest.mark.parametrize("count", [0, 2])
+@virtual
+async def test_an_ok_run_with_an_action_in_doubt_is_told_of_once(night, desk, count):
+    script = [send("a"), "Done."]
+    nightly(night, script, timeout="10s")
+    if count:
+        for_tickets(night, count, timeout="10s")
+    desk.delay = 300
+    async with night.daemon():
+        await night.until(3 * HOUR)
+        assert night.runs()[0]["status"] == "ok"
+        assert night.titles == ["tiercron: job job made a call whose outcome is unknown"]
+        desk.delay = 0
+        night.write("t.jsonl", '{"id": "new"}\n')
+        await night.until(DAY + 3 * HOUR)
+    assert night.titles[1:] == ["tiercron: the actions of job job recovered"]
+
+
+@virtual
+async def test_approve_with_no_daemon_and_no_route_leaves_the_run_waiting(night, desk):
+    nightly(night, [send("a"), "Done."], confirm=["send"])
+    async with night.daemon():
+        await night.until(2 * HOUR)
+    async with night.engine() as engine:
+        night.sim.fail("rate_limit", reset_after=3600, times=2)
+        assert (await Hand(engine).decide(1, True)).status == "waiting"
+    async with night.daemon():
+        await night.until(5 * HOUR)
+    assert night.runs()[0]["status"] == "ok" and desk.made("send") == ["a"]
+
+
+@pytest.mark.parametrize("how", ["paused", "not enabled"])
+@virtual
+async def test_a_half_done_run_that_is_skipped_says_so(night, desk, how):
+    script = [send("a"), tool_call("set", what="b"), "Done."]
+    nightly(night, script, confirm=["set"])
+    async with night.daemon() as daemon:
+        await night.until(2 * HOUR)
+        if how == "paused":
+            await daemon.engine.runtime.store.write(slots.set_paused, "job", True, night.now())
+        else:
+            nightly(night, script, confirm=["set"], enabled=False)
+            await night.until(2 * HOUR + 300)
+            await decide(daemon, 1, True)
+        await night.until(3 * HOUR)
+        assert night.runs()[0]["reason"].startswith(f"the job is {how}; it had already acted")
+        nightly(night, script)
+    async with night.engine() as engine:
+        retried = await Hand(engine).retry(1)
+    assert retried.status == "ok", retried.reason
+    assert desk.made("send") == ["a"] and desk.made("set") == ["b"]
+
+
+def test_items_points_to_retry_for_an_item_that_was_acted_on(folder):
+    folder.job(inputs={"t": {"file": "t.jsonl", "key": "id", "only_new": True}}, for_each="t")
+    with Database.of(folder.load()) as database:
+        database.write(items.hold, "job", {"t": ["T0"]}, 7, START)
+    said = folder.cli("items", "job").stdout
+    assert "`tiercron retry 7`" in said and "--forget-all" not in said

@@ -85,3 +85,14 @@ async def test_a_run_that_started_again_says_so(night):
             await night.until(hours * HOUR)
     (run,) = night.runs()
     assert (run["status"], run["reason"]) == ("ok", "it was interrupted once, and started again")
+
+
+@virtual
+async def test_a_reset_alone_is_not_said_to_work(night):
+    night.sim.fail("quota")
+    night.job(schedule="0 1 * * *", deadline="10m")
+    async with night.daemon() as daemon:
+        await night.until(1.5 * HOUR)
+        await daemon.engine.runtime.store.write(keys.reset, "a", night.now())
+        await night.until(3 * HOUR)
+    assert "It has not been refused since it was reset" in night.messages[1].body

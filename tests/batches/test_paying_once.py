@@ -1,5 +1,6 @@
 """What a wrong job, a late daemon or a retry pays, and what the run then says."""
 
+import asyncio
 import re
 from unittest.mock import patch
 
@@ -16,8 +17,9 @@ from tests.support.batches import (
     with_discounts,
 )
 from tests.support.hand import Hand
-from tests.support.night import DAY, HOUR, virtual
+from tests.support.night import DAY, HOUR, run_now, virtual
 from tiercron.config.presets import BatchLimits
+from tiercron.core.errors import UsageError
 from tiercron.drill.simulator.batches import BatchScript
 from tiercron.store import runs
 
@@ -162,3 +164,54 @@ async def test_the_reason_counts_the_lines_of_all_batches(night, in_turn):
         "a batch at a/m did not answer every request, "
         "so 3 of 10 requests were left to live calls at full price"
     )
+
+
+def new_things(night, *numbers):
+    night.write("job.txt", "\n".join(f"thing{n}" for n in numbers))
+    inputs = {"things": {"file": "job.txt", "format": "lines", "only_new": True}}
+    nightly(night, inputs=inputs, for_each="things", prompt="Describe {{ item }}")
+
+
+@pytest.mark.parametrize("back_at", [8, 25.1])
+@virtual
+async def test_the_next_night_uses_what_a_lost_runs_batch_had_answered(night, back_at):
+    with_discounts(night)
+    new_things(night, 1, 2, 3)
+    night.sim.batches.script = BatchScript(takes=HOUR)
+    await one_night(night, 1.1)
+    await night.until(back_at * HOUR)
+    new_things(night, 0, 1, 2, 3)
+    run = await one_night(night, 29)
+    assert outputs(run) == answers(4) and modes(night) == {"batch": 4}
+
+
+@virtual
+async def test_a_run_by_hand_does_not_pay_for_the_items_of_a_batch(night):
+    with_discounts(night)
+    new_things(night, 0, 1, 2)
+    night.sim.batches.script = BatchScript(stalls_after=0.7)
+    await one_night(night, 1.5)
+    async with night.engine() as engine:
+        with pytest.raises(UsageError, match="`tiercron cancel 1` first"):
+            await Hand(engine).run()
+        await engine.runtime.store.write(runs.cancel, 1, night.now())
+        await Hand(engine).run()
+    assert outputs(night.runs()[1]) == answers(3) and modes(night) == {"batch": 2, "live": 1}
+
+
+@virtual
+async def test_an_outage_is_not_taken_for_a_slow_pace(night):
+    with_discounts(night)
+    night.settings(providers={"a": {"max_in_flight": 1}})
+    nightly(night, items=8)
+    night.sim.delay = 1
+    async with night.engine() as engine:
+        running = asyncio.create_task(run_now(engine, wait=DAY))
+        await asyncio.sleep(4.5)
+        night.sim.fail("server")
+        await asyncio.sleep(4 * HOUR)
+        night.sim.heal()
+        assert (await running).status == "ok"
+    await night.until(DAY + 0.99 * HOUR)
+    await one_night(night, 29)
+    assert modes(night)["batch"] == 8

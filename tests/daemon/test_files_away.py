@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.support.homes import until
-from tests.support.night import DAY, HOUR, virtual
+from tests.support.night import DAY, HOUR, START, virtual
 from tiercron.store import slots
 
 
@@ -82,3 +82,19 @@ def test_a_daemon_that_loses_its_database_says_so_and_exits(folder, sim, loss):
         assert daemon.wait(30) == 1
     assert [message.title for message in sim.messages] == ["tiercron: the daemon has stopped"]
     assert "so no job is being run" in folder.log
+
+
+@pytest.mark.parametrize(
+    ("edit", "hours"),
+    [("0 3,23 * * *", [3]), ("* * * * *", [3]), ("0 2 * * *", []), ("0 5 * * *", [])],
+)
+@virtual
+async def test_a_new_schedule_owes_the_slots_that_the_old_one_had_too(night, edit, hours):
+    night.job(schedule="0 3 * * *", catch_up="all")
+    async with night.daemon():
+        await night.until(HOUR)
+    night.job(schedule=edit, catch_up="all")
+    await night.until(4 * HOUR + 5)
+    async with night.daemon():
+        await night.until(4 * HOUR + 50)
+    assert [(run["slot"] - START) / HOUR for run in night.runs()] == hours

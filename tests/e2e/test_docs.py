@@ -114,7 +114,8 @@ GIVEN = {
             tool_call("search_files", pattern="mean"),
             "stats.py:2 divides by zero when report.py:3 passes an empty list.",
         ],
-        messages=1,
+        messages=2,
+        sandbox=True,
     ),
     "run-past-slots.md": Given(
         routes={"/shop.example/orders": "Three hats."},

@@ -82,7 +82,11 @@ class Repository:
 def test_the_review_opens_files_around_the_days_commits(home, sim):
     repo = Repository(home.root.parent / "repo")
     repo.commit("report.py", "from stats import *\n\nprint(mean([]))\n", "Add the report", 30)
-    repo.commit("stats.py", "def mean(v):\n    return sum(v) / len(v)\n", "Add the mean", 5)
+    repo.git("switch", "-c", "mean")
+    repo.commit("stats.py", "def mean(v):\n    return sum(v) / len(v)\n", "Add the mean", 28)
+    repo.git("switch", "-")
+    merged_at = f"{int(time.time()) - 3600} +0000"
+    repo.git("merge", "--no-ff", "--no-edit", "mean", GIT_COMMITTER_DATE=merged_at)
     enable(home, "commit-review")
     verdict = "stats.py:2 divides by zero for report.py:3."
     looks = [tool_call("search_files", pattern="mean"), tool_call("read_file", path="report.py")]

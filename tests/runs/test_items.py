@@ -2,10 +2,14 @@
 
 import asyncio
 import json
+import signal
+import subprocess
+import time
 
 import pytest
 
 from tests.support.hand import Hand
+from tests.support.homes import until
 from tests.support.night import DAY, HOUR, START, run_now, virtual
 from tiercron.core.errors import UsageError
 from tiercron.core.messages import Usage
@@ -533,3 +537,43 @@ async def test_an_item_whose_key_has_a_secret_with_a_quote_is_done_once(night):
     async with night.engine() as engine:
         assert [(await run_now(engine)).status for _ in range(2)] == ["ok", "skipped"]
     assert asked(night) == ["text"]
+
+
+@pytest.mark.parametrize("new", [[], [100]])
+@virtual
+async def test_undone_rows_that_the_next_export_lacks_are_told_of(night, new):
+    night.settings(models={"a/m": {"price": {"input": 1000, "output": 1000}}})
+    triage(night, delay=1, budget={"daily_usd": 0.2}, params={"max_tokens": 10})
+    tickets(night, *range(20))
+    async with night.daemon():
+        await night.until(3 * HOUR)
+        tickets(night, *new)
+        triage(night, params={"max_tokens": 10})
+        await night.until(DAY + 3 * HOUR)
+    undone = night.runs()[0]["items_blocked"]
+    assert night.titles[-1] == "tiercron: job job has lost items from a source"
+    assert f"{undone} items are no longer in input t" in night.messages[-1].body
+    assert "`tiercron retry 1`" in night.messages[-1].body
+    async with night.engine() as engine:
+        await Hand(engine).retry(1)
+    assert sorted(keys(night)) == [*range(20), *new]
+
+
+def test_two_interrupts_at_once_end_a_run_by_hand_as_one_does(folder, sim):
+    triage(folder, delay=60)
+    tickets(folder, *range(30))
+    with subprocess.Popen(folder.argv("run", "job"), env=folder.environ) as process:
+        until(lambda: sim.requests)
+        for _ in range(20):
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.001)
+        process.wait(30)
+    assert folder.runs()[0]["reason"].startswith("interrupted")
+
+
+@virtual
+async def test_a_line_that_is_taken_as_a_footer_is_named(night):
+    triage(night, {"file": "in.csv"})
+    night.write("in.csv", "id,body\n1,Hello\n2,Help\n\n3 printer is broken\n")
+    async with night.engine() as engine:
+        assert "line 5 is taken as a footer" in (await run_now(engine)).reason

@@ -258,3 +258,19 @@ def test_check_finds_a_delivery_to_a_prompt_file(folder):
     folder.job(deliver={"file": "prompt.md"})
     (error,) = folder.json("check", code=2)["errors"]
     assert (error["file"], error["setting"]) == ("jobs/job.yaml", "deliver")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"inputs": {"x": {"file": "smith/notes.txt"}}},
+        {"inputs": {"x": {"file": "smith/*.pdf", "only_new": True}}, "for_each": "x"},
+        {"tools": {"files": "smith"}},
+    ],
+)
+def test_a_sensitive_runs_error_names_no_missing_path(folder, sim, fields):
+    folder.settings(providers={"b": {"local": True}}, sensitivity={"local_only_model": "b/m"})
+    folder.job(sensitive=True, **fields)
+    run = folder.json("run", "job", code=1)
+    assert "(not shown)" in run["reason"] and "smith" not in run["reason"] + sim.messages[0].body
+    assert "smith" in folder.cli("show", "1").stdout

@@ -99,6 +99,13 @@ async def test_a_command_gets_the_jobs_variables_and_no_key(read):
     assert await read(command='echo "$GIVEN:$OPENAI_API_KEY"; ls') == "yes:\ntiercron.yaml\n"
 
 
+async def test_a_command_may_end_its_lines_with_nul(read):
+    assert (
+        await read(command=r"printf 'one.txt\0two.txt\0three.txt\0'")
+        == "one.txt\ntwo.txt\nthree.txt\n"
+    )
+
+
 async def test_html_becomes_readable(read, runtime):
     html = (
         "<html><head><meta charset=windows-1252><meta name=csrf content=123><style>p{}</style>"

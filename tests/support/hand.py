@@ -20,8 +20,8 @@ class Hand:
     async def run(self, name="job", slot=None, trial=False, **given):
         return (await self._ended(self._session.run(self.job(name), slot, given, trial=trial)))[0]
 
-    async def retry(self, run_id, fresh=False):
-        return (await self._ended(self._session.retry(run_id, self.job(), fresh)))[0]
+    async def retry(self, run_id, fresh=False, name="job"):
+        return (await self._ended(self._session.retry(run_id, self.job(name), fresh)))[0]
 
     async def replay(self, run):
         return (await self._ended(self._session.replay(run, self.job())))[0]

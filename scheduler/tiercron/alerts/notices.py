@@ -8,7 +8,7 @@ from shlex import quote
 from tiercron.alerts.subjects import Kind, split
 from tiercron.core.clock import span, wall
 from tiercron.core.items import count_of
-from tiercron.store.incidents import jobs_of
+from tiercron.store.incidents import RESET, jobs_of
 from tiercron.store.tables import Incident
 
 _MOST = 20
@@ -21,6 +21,7 @@ _NAMES = {
     Kind.SERVER: "the MCP server {}",
     Kind.BLOCKED: "job {}",
     Kind.FAILED: "job {}",
+    Kind.ACTION: "the actions of job {}",
     Kind.SOURCE: "the sources of job {}",
     Kind.INTERRUPTED: "interrupted jobs",
     Kind.MISSED: "the schedule",
@@ -68,6 +69,8 @@ def recovery(
     for incident in shown[:_MOST]:
         lasted = span(max(1, (incident.healed_at or 0) - incident.opened_at))
         how = "It is no longer in use" if incident.removed else "It works again"
+        if incident.body == RESET:
+            how = "It has not been refused since it was reset"
         when = f"{how}, {lasted} after {wall(incident.opened_at, zone)}."
         if count := set_aside.get(incident.subject):
             some = count_of(count)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from shlex import quote
 
@@ -45,6 +45,18 @@ def sources_missing(job: str, sources: Mapping[str, str]) -> IncidentEvent:
     lines = [f"Left out of three runs or more in a row: {s} ({why})" for s, why in sources.items()]
     body = "\n".join([*lines, "Fix: repair the source, or take it out of the job's file."])
     return IncidentEvent(Kind.SOURCE.of(job), f"job {job} keeps missing a source", body)
+
+
+def items_vanished(job: str, said: Iterable[str]) -> IncidentEvent:
+    body = "\n".join(dict.fromkeys(f"{each}." for each in said))
+    return IncidentEvent(Kind.SOURCE.of(job), f"job {job} has lost items from a source", body)
+
+
+def unknown_action(run: Run) -> IncidentEvent:
+    body = "A tool timed out or died during a call, which may or may not have taken effect. "
+    body += f"The run went on.\nSee `tiercron show {run.id}`, and check that by hand."
+    title = f"job {run.job} made a call whose outcome is unknown"
+    return IncidentEvent(Kind.ACTION.of(run.job), title, body)
 
 
 def missed(job: str, what: str) -> IncidentEvent:
@@ -92,8 +104,11 @@ def report(conn: Connection, events: Sequence[IncidentEvent], now: float) -> Non
     occasion = {kind.of(): kind.of(int(now)) for kind in (Kind.MISSED, Kind.INTERRUPTED)}
     for incident in incidents.open_incidents(conn):
         if (kind := split(incident.subject)[0].of()) in occasion:
-            listed |= {(kind, job): incident.subject for job in incidents.jobs_of(incident)}
-            if incident.told_at is None or now - incident.told_at < _SAME_OCCASION:
+            jobs = incidents.jobs_of if incident.healed_at else incidents.troubled_jobs
+            listed |= {(kind, job): incident.subject for job in jobs(incident)}
+            # Slots are missed one by one. Each interrupted job needs a person, who must hear of it.
+            lately = _SAME_OCCASION if kind == Kind.MISSED.of() else 0
+            if incident.told_at is None or now - incident.told_at < lately:
                 occasion[kind] = incident.subject
 
     def placed(event: IncidentEvent) -> IncidentEvent:

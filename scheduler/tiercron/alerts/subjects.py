@@ -13,6 +13,7 @@ class Kind(StrEnum):
     SERVER = "server"
     BLOCKED = "blocked"
     FAILED = "failed"
+    ACTION = "action"
     SOURCE = "source"
     INTERRUPTED = "interrupted"
     MISSED = "missed"
@@ -28,7 +29,7 @@ class Kind(StrEnum):
         return f"{self}:{name}"
 
 
-ABOUT_A_JOB = (Kind.BLOCKED, Kind.FAILED, Kind.SOURCE, Kind.OVERLAP)
+ABOUT_A_JOB = (Kind.BLOCKED, Kind.FAILED, Kind.ACTION, Kind.SOURCE, Kind.OVERLAP)
 ABOUT_ITS_JOBS = (Kind.INTERRUPTED, Kind.MISSED, Kind.WAITING)
 """Not an incident per job: one stop or outage can hit every job."""
 

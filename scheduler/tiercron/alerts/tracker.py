@@ -68,6 +68,15 @@ class IncidentTracker:
                 [s for s, jobs in self._unresolved.items() if job in jobs and s.startswith(starts)]
             )
 
+    def heal_share_of(self, job: str, kind: Kind) -> None:
+        """An incident of this kind heals only when all of its jobs have."""
+        for subject, jobs in list(self._unresolved.items()):
+            if job in jobs and subject.startswith(kind.of()):
+                jobs.remove(job)
+                self._fresh[subject] = jobs
+                self.report(IncidentEvent(subject, jobs={job: incidents.OK_SINCE}))
+                self.heal(() if jobs else [subject])
+
     def end_removed(self, exists: Callable[[Incident], bool]) -> None:
         if gone := [i.subject for i in self._open if not i.removed and not exists(i)]:
             self._runtime.store.write(incidents.mark_removed, gone, self._runtime.clock())
@@ -78,7 +87,7 @@ class IncidentTracker:
         settings = self._runtime.home.settings
         self._open, untold = await self._runtime.store.write(_look, settings)
         self._unresolved = {
-            incident.subject: set(incidents.jobs_of(incident))
+            incident.subject: incidents.troubled_jobs(incident)
             for incident in self._open
             if incident.healed_at is None
         } | fresh

@@ -70,7 +70,8 @@ def items(
         ("Key", "Input", "Status", "Tries", "Run", "At", "Cause"),
         (
             (
-                *(item.key, item.input, (state, COLOURS.get(state, "red")), str(item.tries or "")),
+                *(item.key, item.input, (state, COLOURS.get(state, "red"))),
+                "" if item.recipe == stored.ACTED else str(item.tries or ""),
                 *(str(item.run_id), short_time(item.at, zone), item.reason or ""),
             )
             for item, state in found
@@ -78,6 +79,10 @@ def items(
     )
     if (more := (counts[status] if status else sum(counts.values())) - len(found)) > 0:
         say(f"And {more:,} more: `--limit` lists more.")
-    if counts[stored.SET_ASIDE]:
+    held = [item.run_id for item, _ in found if item.recipe == stored.ACTED]
+    if held:
+        fix = f"`tiercron retry {held[0]}` finishes that run's"
+        say(f"\nAn agent has acted on some items. {fix}; forgetting one may repeat the action.")
+    elif counts[stored.SET_ASIDE]:
         retry = f"tiercron items {quote(name)} --status set-aside --forget-all"
         say(f"\nNo run tries an item that is set aside, until you edit the job or run `{retry}`.")

@@ -68,7 +68,7 @@ _wait_option = click.option(
     help="Take this input from a file, or with NAME=- from stdin.",
 )
 @click.option("--no-deliver", is_flag=True, help="A trial: deliver, trigger and alert nothing.")
-@click.option("--force", is_flag=True, help="Ignore `when`.")
+@click.option("--force", is_flag=True, help="Ignore `when`, and a batch that is out.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Do only the first N items.")
 @_wait_option
 @click.option("--dry-run", is_flag=True, help="Read the inputs and show the request; send nothing.")

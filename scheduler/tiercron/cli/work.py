@@ -11,7 +11,7 @@ import click
 from tiercron.cli.common import progress
 from tiercron.config.home import Home
 from tiercron.core.logs import log_to_stderr
-from tiercron.core.signals import on_signal
+from tiercron.core.signals import on_interrupt, on_signal
 from tiercron.engine.assembly import Engine, open_engine
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ def with_engine(home: Home, doing: str, work: Callable[[Engine], Awaitable[T]]) 
     async def main() -> T:
         task = asyncio.current_task()
         assert task
-        with on_signal(signal.SIGTERM, task.cancel):
+        with on_signal(signal.SIGTERM, task.cancel), on_interrupt(task.cancel):
             async with open_engine(home) as engine:
                 return await work(engine)
 

@@ -78,9 +78,10 @@ async def end_removed(engine: Engine, catalog: Catalog) -> None:
         kind, name = split(incident.subject)
         if kind in ABOUT_A_JOB:
             return name in catalog.names
+        listed = incidents.jobs_of(incident)
         if kind in ABOUT_ITS_JOBS:
-            return not catalog.names.isdisjoint(incidents.jobs_of(incident))
-        users = (catalog.jobs.get(job) for job in incidents.jobs_of(incident))
+            return not catalog.names.isdisjoint(incidents.troubled_jobs(incident) or listed)
+        users = (catalog.jobs.get(job) for job in listed)
         by_plugin = any(job and job.plugin for job in users)  # It may call any model.
         match kind:
             case Kind.POOL | Kind.NO_KEY:

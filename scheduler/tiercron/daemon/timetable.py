@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import cache
 from math import inf
 from zoneinfo import ZoneInfo
@@ -16,7 +17,7 @@ from tiercron.core.clock import wall
 from tiercron.core.logs import log
 from tiercron.daemon.dispatch import Dispatcher
 from tiercron.daemon.timer import Timer
-from tiercron.store import slots
+from tiercron.store import health_reads, slots
 from tiercron.store.connection import Connection
 from tiercron.store.runtime import Runtime
 from tiercron.store.slots import Due, Recorded
@@ -62,6 +63,7 @@ class Timetable:
 
         async with self._lock:
             await self._record()  # What is due by the old files is not lost to an edit.
+            await runtime.store.write(self._store_owed, groups, runtime.clock())
             runtime.store.write(slots.follow_edits, catalog.jobs, runtime.clock())
             self._accounted = await runtime.store.write(
                 slots.sync_jobs, schedules, gone, runtime.clock()
@@ -146,6 +148,21 @@ class Timetable:
         self.next_slot = min(self._next.values(), default=inf)
         return True
 
+    def _store_owed(self, conn: Connection, groups: Mapping[_When, list[Job]], now: float) -> None:
+        """A new schedule has no past, but for the slots that the one before it had too."""
+        states, dues = {state.name: state for state in health_reads.job_states(conn)}, []
+        for new, jobs in groups.items():
+            for job in jobs:
+                state = states.get(job.name)
+                if not state or not state.schedule or state.schedule == slots.schedule_id(*new):
+                    continue
+                if (after := state.accounted) is not None and not state.removed_at:
+                    old = slots.from_schedule_id(state.schedule, new[1])
+                    owed = _common_slots(old, new, after, now)
+                    dues += [_due(job, new[1], after, owed, now)] if owed.count else []
+        if dues:
+            self._store(conn, dues, now, inf)
+
     def _store(self, conn: Connection, dues: list[Due], now: float, by: float) -> Recorded | None:
         if self._runtime.clock() > by:
             return None
@@ -171,6 +188,19 @@ def _count(due: Due) -> int:
     return due.missed.count if due.missed else 0
 
 
+def _common_slots(one: _When, other: _When, after: float, until: float) -> Slots:
+    """Only the newest slots of each schedule are looked at."""
+    found = sorted(
+        {
+            slot
+            for (schedule, zone), (second, its_zone) in ((one, other), (other, one))
+            for slot in schedule.between(after, until, zone, _MOST_CAUGHT_UP).newest
+            if second.next_after(slot - 0.5, its_zone) == slot
+        }
+    )
+    return Slots(len(found), min(found, default=None), tuple(found))
+
+
 def _due(job: Job, zone: ZoneInfo, after: float, slots: Slots, now: float) -> Due:
     """Which due slots run, by `catch_up`, and which are missed.
 
@@ -188,7 +218,8 @@ def _due(job: Job, zone: ZoneInfo, after: float, slots: Slots, now: float) -> Du
     if count := slots.count - len(chosen):
         missed = Slots(count, slots.first, (slots.newest[-len(chosen) - 1],))
     starts = [(slot, slot + _jitter(job, slot)) for slot in chosen]
-    why = f"tiercron was not running it when it was due, and `catch_up: {job.catch_up}` leaves it"
+    why = "tiercron was not running it when it was due, and "
+    why += f"`catch_up: {job.catch_up}` leaves it" if alive else "its deadline has passed"
     return Due(job, after, slots.newest[-1], missed, why, starts, zone)
 
 

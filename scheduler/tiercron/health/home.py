@@ -248,7 +248,7 @@ def _of_outputs(conn: Connection, judged: Container[str], now: float) -> Iterato
             yield Concern(Topic.GIVEN_UP, "given up", why, job, run_id, at, count)
     for job, count in health_reads.set_aside(conn).items():
         if job in judged:
-            why = f"{counted(count, 'item')} kept failing; see `tiercron items {quote(job)}`."
+            why = f"{counted(count, 'item')} set aside; see `tiercron items {quote(job)}`."
             yield Concern(Topic.SET_ASIDE, "set aside", why, job, count=count)
 
 
@@ -257,6 +257,7 @@ def _of_incidents(found: Sequence[Incident], judged: Container[str]) -> Iterator
         kind, name = split(incident.subject)
         if kind in ABOUT_A_JOB and name not in judged:
             continue
-        if kind in ABOUT_ITS_JOBS and not any(j in judged for j in incidents.jobs_of(incident)):
+        jobs = incidents.troubled_jobs(incident)
+        if kind in ABOUT_ITS_JOBS and not any(job in judged for job in jobs):
             continue
         yield Concern(Topic.INCIDENT, "incident", incident.title, at=incident.opened_at)

@@ -46,6 +46,8 @@ class Session:
         self, job: Job, slot: float | None, given: Mapping[str, Path | str], *, trial: bool
     ) -> list[int]:
         results: dict[str, Document] = {}
+        if job.ready_by and job.for_each and not (trial or given):
+            await self._mind_batches(job)
         if given:
             from tiercron.runs.inputs.given import read_given
 
@@ -55,6 +57,19 @@ class Session:
         store = self._runtime.store
         row = await store.write(manual_runs.start, job, *self._me, slot, done, trial)
         return (await self._perform(row, job, self._how))[:1]
+
+    async def _mind_batches(self, job: Job) -> None:
+        """Do not pay for new items that a batch has, or has answered."""
+        its = [b for b in await self._runtime.store.read(batches.unfinished) if b.job == job.name]
+        out = next((batch.run for batch in its if batch.awaited), None)
+        if out and job.inputs[job.for_each or ""].only_new and not self._how.force:
+            raise UsageError(
+                f"run {out} has new items in a batch, and this run would pay for them again. "
+                f"Wait for it; or `tiercron cancel {out}` first, which keeps what it has answered; "
+                "or add `--force`"
+            )
+        for run_id in {batch.run for batch in its if not batch.awaited}:
+            await self._collect_batches(run_id)
 
     async def retry(self, run_id: int, job: Job, fresh: bool) -> list[int]:
         """Also sends the run's `http` requests that were given up, which may be all it needs."""
@@ -97,7 +112,10 @@ class Session:
         if not self._runs_followers or job.runs_on:
             return []
         row = await self._runtime.store.write(manual_runs.take, run_id, job, *self._me)
-        return (await self._perform(row, job, self._how))[:1] if row else []
+        if not row:
+            return []
+        how = replace(self._how, leaves_waiting=row.trigger != Trigger.MANUAL and not row.trial)
+        return (await self._perform(row, job, how))[:1]
 
     async def replay(self, source: Run, job: Job, *, only_its_model: bool = False) -> list[int]:
         row = await self._runtime.store.write(manual_runs.replay, source, job, *self._me)

@@ -23,6 +23,7 @@ from tiercron.store import (
     steps,
 )
 from tiercron.store.connection import Connection
+from tiercron.store.incidents import IncidentEvent
 from tiercron.store.items import ItemOutcomes
 from tiercron.store.outbox import NewMessage
 from tiercron.store.runs import RunResult, Stopped
@@ -58,6 +59,8 @@ class Ending:
     """The keys of the items that a retry has added to what the run had delivered."""
     batches: Collection[str] | None = None
     """For a run with `ready_by`, those that it has use for."""
+    doubts: Sequence[IncidentEvent] = ()
+    """What a person must hear of, whatever the run's status."""
 
 
 @frozen
@@ -105,6 +108,7 @@ def commit(conn: Connection, endings: list[Ending]) -> list[Committed | None]:
         (ending.run, how.result) for ending, how in real if how.result.status in NEEDS_ALERT
     ]:
         run_alerts.report_failures(conn, bad, now)
+    run_alerts.report(conn, [doubt for ending, _ in real for doubt in ending.doubts], now)
 
     steps.keep_last(conn, {e.run.job: e.keep_inputs for e, _ in ours if e.keep_inputs is not None})
     if limits := [e.input_storage for e, _ in ours if e.input_storage is not None]:

@@ -46,7 +46,7 @@ class JobRun(Steps):
     __slots__ = (
         *("gateway", "job", "slot", "prepared", "plan", "memory", "inputs", "extracted", "digest"),
         *("previous", "last_ok", "output", "notes", "notices", "items", "item", "item_number"),
-        *("closing", "unconfirmed", "denied"),
+        *("closing", "unconfirmed", "denied", "unknown_action"),
     )
 
     def __init__(
@@ -98,6 +98,8 @@ class JobRun(Steps):
         """The tool calls that it waits for a person to decide on, by their steps' whole keys."""
         self.denied: Container[str] = ()
         """Likewise, those that a person has refused."""
+        self.unknown_action = False
+        """An agent has answered although it could not tell what one of its actions did."""
 
     async def recall_actions(self) -> None:
         """Find out what an agent has done in this run so far, and what it must not do."""

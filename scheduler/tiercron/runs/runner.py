@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import inf
 
 from tiercron.alerts import runs as run_alerts
-from tiercron.alerts.subjects import ABOUT_ITS_JOBS, Kind
+from tiercron.alerts.subjects import Kind
 from tiercron.config.job import Job
 from tiercron.core.errors import (
     Blocked,
@@ -33,7 +33,8 @@ from tiercron.runs.delivery.run_delivery import Delivery
 from tiercron.runs.job_run import JobRun, MakeOutput
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
-from tiercron.store import batches, runs
+from tiercron.store import batches, runs, steps
+from tiercron.store.incidents import IncidentEvent
 from tiercron.store.outputs import NO_ITEMS, UNCHANGED
 from tiercron.store.owners import PollState
 from tiercron.store.runs import RunResult
@@ -116,6 +117,8 @@ class ByHand:
     """As in a `Caller`."""
     limit: int | None = None
     progress: Callable[[int, int], None] | None = None
+    leaves_waiting: bool = False
+    """With no route, the run is left for a daemon, and does not fail."""
 
 
 class Runner:
@@ -140,6 +143,7 @@ class Runner:
         clock, memory = self._runtime.clock, RunMemory(self._memory, self._runtime.parked)
         try:
             if isinstance(job, RunResult):
+                job = await self._noting_actions(row, job)
                 kept = {"has_steps": row.has_steps, "sensitive_reason": row.sensitive_reason}
                 ending = Ending(row, replace(job, **kept), clock())  # type: ignore[arg-type]
             else:
@@ -158,10 +162,16 @@ class Runner:
             about = {"run": row.id, "job": row.job, "model": result.model, "reason": result.reason}
             log(f"run.{result.status}", level, **about)
         if isinstance(job, Job) and result.status != Status.WAITING and not row.trial:
-            self._tell_tracker(row, job, result, committed)
+            self._tell_tracker(ending, job, committed)
         for message in ending.messages:
             self._engine.outbox.hurry(message.target)
         return result
+
+    async def _noting_actions(self, row: Run, result: RunResult) -> RunResult:
+        read = self._runtime.store.read
+        skipped = result.status == Status.SKIPPED
+        acted = skipped and await read(steps.acted_on, row.id) is not None
+        return replace(result, reason=f"{result.reason}{runs.HAD_ACTED}") if acted else result
 
     async def _ending(
         self, row: Run, job: Job, by_hand: ByHand | None, memory: RunMemory
@@ -202,6 +212,7 @@ class Runner:
             batches=run.caller.discounts.awaited if run.caller.discounts else None,
             settings=settings,
             recovered=items.recovered,
+            doubts=_doubts(row, run, result.status),
         )
 
     def _prepare(self, job: Job) -> PreparedJob:
@@ -276,29 +287,36 @@ class Runner:
             hopeless = not by_hand.in_full
             return await run.gateway.keep_trying(attempt, until, waiting, only_if_expected=hopeless)
         except NotNow as error:
-            if error.waits_for:
+            if error.waits_for or by_hand.leaves_waiting:
                 raise
             if run.job.for_each in run.items.lists:
                 run.items.given_up = error
                 return await attempt()
             raise Failed(str(error), causes=error.causes, quotes=error.quotes) from None
 
-    def _tell_tracker(self, row: Run, job: Job, result: RunResult, committed: Committed) -> None:
+    def _tell_tracker(self, ending: Ending, job: Job, committed: Committed) -> None:
         runtime, tracker = self._runtime, self._engine.tracker
+        row, result = ending.run, committed.result
+        events = list(ending.doubts)
         if committed.missing_for_long:
-            tracker.expect(run_alerts.sources_missing(job.name, committed.missing_for_long))
-        elif result.digest and job.name in tracker.unresolved(Kind.SOURCE):
-            tracker.heal([Kind.SOURCE.of(job.name)])
+            events.append(run_alerts.sources_missing(job.name, committed.missing_for_long))
+        for event in events:
+            tracker.expect(event)
+        if tracker.any_unresolved:
+            shown = (Kind.ACTION, result.status == Status.OK), (Kind.SOURCE, result.digest)
+            well = {kind.of(job.name) for kind, works in shown if works}
+            tracker.heal(well.difference(event.subject for event in events))
         if result.status in NEEDS_ALERT:
             tracker.expect(run_alerts.failure(row, result))
             return
         if not tracker.any_unresolved:
             return
-        tracker.heal_for(job.name, *ABOUT_ITS_JOBS)
+        tracker.heal_for(job.name, Kind.MISSED, Kind.WAITING)
         # A skip proves that the job works only if its last good output still stands.
         works = result.status == Status.OK or result.reason in (UNCHANGED, NO_ITEMS)
         if works and not committed.lost_since:
             tracker.heal([Kind.FAILED.of(job.name), Kind.BLOCKED.of(job.name)])
+            tracker.heal_share_of(job.name, Kind.INTERRUPTED)
         if job.name in tracker.unresolved(Kind.OVERLAP):
             following = job.next_slot(row.started_at or 0, runtime.home.settings.timezone)
             if following is None or following > runtime.clock():
@@ -320,6 +338,15 @@ class Runner:
         for _, limit in filter(None, map(self._working.get, claims)):
             if not limit.expired():
                 limit.reschedule(0)
+
+
+def _doubts(row: Run, run: JobRun, status: Status) -> list[IncidentEvent]:
+    if row.manual or status == Status.WAITING:  # Whoever started a run by hand reads its reason.
+        return []
+    found = [run_alerts.unknown_action(row)] if run.unknown_action and status in WITH_OUTPUT else []
+    if run.items.vanished:
+        found.append(run_alerts.items_vanished(row.job, run.items.vanished))
+    return found
 
 
 def _without_details(reason: str | None) -> str:

@@ -15,6 +15,8 @@ from tiercron.store.tables import BatchRow
 OPEN = "batches.next_at IS NOT NULL"
 AT_ONCE = 0.0
 """As `next_at`, it also tells the process that has the batch to look at it again."""
+_LONGEST_GAP = 150
+"""Between two answers. A limit for a minute causes no longer one."""
 
 
 class State(StrEnum):
@@ -158,6 +160,14 @@ def find_lines(conn: Connection, wanted: list[tuple[int, str]]) -> list[FoundLin
     return [found.get(each) for each in wanted]
 
 
+def answered_ids(conn: Connection, run_id: int) -> list[str]:
+    query = """
+        SELECT id FROM batch_lines WHERE run_id = :run AND result IS NOT NULL
+            AND step IN (SELECT step FROM attempts WHERE run_id = :run AND outcome = 'ok')
+    """
+    return conn.column(query, run=run_id)
+
+
 def asked_again(conn: Connection, run_id: int) -> dict[str, FoundLine]:
     """By step, the lines of faulty batches for which the run has since made another call."""
     query = f"""
@@ -273,18 +283,27 @@ def failing_since(conn: Connection, job: str, hop: Hop, count: int) -> float | N
 def live_pace(conn: Connection, job: str, before: int, fewest: int) -> tuple[int, float] | None:
     """From the job's latest run with so many live answers: how many, and in how many seconds."""
     # The hours between a first live call and those after the batch say nothing about the pace.
-    query = """
-        SELECT count(*) FILTER (WHERE outcome = 'ok'), max(at + seconds) - min(at) FROM attempts
-        WHERE mode = 'live' AND task = '' AND run_id IN (
-            SELECT id FROM runs WHERE job = :job AND id < :before ORDER BY slot DESC LIMIT 10
-        ) AND NOT EXISTS (
+    live = """
+        attempts WHERE mode = 'live' AND task = '' AND outcome = 'ok' AND NOT EXISTS (
             SELECT 1 FROM batches
             WHERE batches.run_id = attempts.run_id AND created_at >= attempts.at
         )
-        GROUP BY run_id HAVING count(*) FILTER (WHERE outcome = 'ok') >= :fewest
-        ORDER BY run_id DESC LIMIT 1
     """
-    return next(iter(conn.tuples(query, job=job, before=before, fewest=fewest)), None)
+    query = f"""
+        SELECT run_id FROM {live} AND run_id IN (
+            SELECT id FROM runs WHERE job = :job AND id < :before ORDER BY slot DESC LIMIT 10
+        )
+        GROUP BY run_id HAVING count(*) >= :fewest ORDER BY run_id DESC LIMIT 1
+    """
+    if (run_id := conn.value(query, job=job, before=before, fewest=fewest)) is None:
+        return None
+    query = f"SELECT at, at + seconds FROM {live} AND run_id = :run ORDER BY at"
+    calls = conn.tuples(query, run=run_id)
+    seconds, until = 0.0, calls[0][0]
+    for start, end in calls:
+        until = max(until, start - _LONGEST_GAP)  # Nor does an outage.
+        seconds, until = seconds + max(end - until, 0), max(until, end)
+    return len(calls), seconds
 
 
 def longest_answer(conn: Connection, run_id: int) -> int:

@@ -69,7 +69,7 @@ def not_made_good(conn: Connection, now: float) -> list[Run]:
 
 
 def job_states(conn: Connection) -> list[JobState]:
-    return conn.rows(JobState, "SELECT name, schedule, accounted FROM jobs")
+    return conn.rows(JobState, "SELECT name, schedule, accounted, removed_at FROM jobs")
 
 
 def unfinished(conn: Connection) -> list[Run]:

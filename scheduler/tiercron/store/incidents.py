@@ -12,6 +12,8 @@ from tiercron.store.connection import Connection
 from tiercron.store.sql import assignments, bump, insert, update, upsert
 from tiercron.store.tables import Incident
 
+OK_SINCE = "has had an ok run since"
+RESET = "It was reset by hand."
 _OPEN = "closed_at IS NULL"
 _FLAPPING = 6 * 3600
 _ONE_NIGHT = 86400
@@ -40,6 +42,10 @@ def open_incidents(conn: Connection, subjects: Collection[str] | None = None) ->
 def jobs_of(incident: Incident) -> dict[str, str]:
     fates: dict[str, str] = json.loads(incident.jobs)
     return fates
+
+
+def troubled_jobs(incident: Incident) -> set[str]:
+    return {job for job, fate in jobs_of(incident).items() if fate != OK_SINCE}
 
 
 def told_to(incident: Incident) -> list[str] | None:
@@ -116,7 +122,7 @@ def heal_provider(conn: Connection, provider: str | None, now: float) -> None:
     """End the incidents about this provider's keys, or all keys. The next refusal reopens them."""
     about = re.compile(rf"(key|pool):{re.escape(provider) if provider else '.*'}(/|$)")
     unresolved = [i for i in open_incidents(conn) if about.match(i.subject) and not i.healed_at]
-    mark(conn, unresolved, healed_at=now)
+    mark(conn, unresolved, healed_at=now, body=RESET)
 
 
 def _relapses(conn: Connection, subject: str, now: float) -> int:

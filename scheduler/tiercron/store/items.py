@@ -13,9 +13,9 @@ from tiercron.store.sql import insert, upsert
 from tiercron.store.tables import ItemState, Run
 
 MOST_TRIES = 3
-_ACTED = "acted"
+ACTED = "acted"
 """In the place of a recipe: no edit of the job brings the item back."""
-_HELD = {"tries": MOST_TRIES, "recipe": _ACTED}
+_HELD = {"tries": MOST_TRIES, "recipe": ACTED}
 SET_ASIDE = "set-aside"
 STATUSES = (*(status.value for status in ItemStatus), SET_ASIDE)
 _ITS = "job = :job AND input = :input"
@@ -62,7 +62,7 @@ def remembered(conn: Connection, job: str, name: str, recipe: str) -> Remembered
     while page := conn.tuples(query, job=job, input=name, last=last):
         for last, status, tries, its_recipe, unlisted_since in page:
             (known.done if status == ItemStatus.DONE else known.failed).add(last)
-            if status != ItemStatus.DONE and tries >= MOST_TRIES and its_recipe in (recipe, _ACTED):
+            if status != ItemStatus.DONE and tries >= MOST_TRIES and its_recipe in (recipe, ACTED):
                 known.set_aside.add(last)
             if unlisted_since is not None:
                 known.unlisted.add(last)
@@ -77,6 +77,7 @@ class LastList(NamedTuple):
     finished_at: float | None
     waiting_since: float | None
     causes: str | None
+    run_id: int
 
 
 def last_list(conn: Connection, job: str, key: str, run_id: int | None) -> LastList | None:
@@ -85,7 +86,7 @@ def last_list(conn: Connection, job: str, key: str, run_id: int | None) -> LastL
     An unfinished run counts too: one that was killed looks so until its lease ends.
     """
     query = """
-        SELECT result, steps.sensitive_reason, runs.status, finished_at, waiting_since, causes
+        SELECT result, steps.sensitive_reason, runs.status, finished_at, waiting_since, causes, id
         FROM runs JOIN steps ON steps.run_id = runs.id
         WHERE job = :job AND has_steps AND id != :run AND NOT trial
             AND steps.key = :key AND steps.status = 'ok' AND steps.digest IS NOT NULL
@@ -138,7 +139,7 @@ def record(
     earlier, values = {state.key: state for state in found}, []
     for failure in outcomes.failed:
         state = earlier.get(failure.key)
-        held = state and state.recipe == _ACTED
+        held = state and state.recipe == ACTED
         if state and (state.status == ItemStatus.DONE or (held and state.run_id != run_id)):
             continue
         tries = state.tries if state and state.recipe == recipe else 0
@@ -163,7 +164,7 @@ def hold(
     taken = f"""
         SELECT * FROM items
         WHERE {_ITS} AND key IN :keys AND run_id != :run
-            AND (status = 'done' OR recipe = '{_ACTED}')
+            AND (status = 'done' OR recipe = '{ACTED}')
         LIMIT 1
     """
     for name, its_keys in keys.items():
@@ -193,7 +194,7 @@ def note_missing(
 
 def _status(recipe: str | None) -> str:
     """One of STATUSES, for the job as it is now. Its recipe is None if it has no good file."""
-    still = "" if recipe is None else f"AND recipe IN (:recipe, '{_ACTED}')"
+    still = "" if recipe is None else f"AND recipe IN (:recipe, '{ACTED}')"
     aside = f"status != 'done' AND tries >= {MOST_TRIES} {still}"
     return f"CASE WHEN {aside} THEN '{SET_ASIDE}' ELSE status END"
 

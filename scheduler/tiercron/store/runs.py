@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tiercron.config.job import Job
 from tiercron.core.errors import UsageError
 from tiercron.core.frozen import field_names, frozen
-from tiercron.core.outcomes import ITEM_STEPS, WITH_OUTPUT, Status, Trigger
+from tiercron.core.outcomes import ACTION, ITEM_STEPS, WITH_OUTPUT, Status, Trigger
 from tiercron.store import batches
 from tiercron.store.connection import Connection
 from tiercron.store.sql import assignments, bump, insert_new, literal, upsert
@@ -253,6 +253,18 @@ def add_job_versions(conn: Connection, sources: Mapping[str, str]) -> None:
 def job_source(conn: Connection, run: Run) -> str | None:
     """The job's file as it was for this run."""
     return conn.value("SELECT source FROM job_versions WHERE hash = :hash", hash=run.job_version)
+
+
+HAD_ACTED = "; it had already acted, and `tiercron retry` finishes it"
+_IF_IT_ACTED = f"""CASE WHEN EXISTS (
+    SELECT 1 FROM steps
+    WHERE steps.run_id = runs.id AND steps.digest = '{ACTION}' AND steps.status != 'waiting'
+) THEN '{HAD_ACTED}' ELSE '' END"""
+
+
+def skip_runs(conn: Connection, where: str, reason: str, now: float, **values: object) -> None:
+    """A skipped run would look as if it had changed nothing, so one that has acted says so."""
+    close_runs(conn, where, Status.SKIPPED, reason, now, detail=_IF_IT_ACTED, **values)
 
 
 def close_runs(

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from tiercron.config.job import CommandInput, Job
-from tiercron.config.schedule import Schedule, Slots
+from tiercron.config.schedule import Schedule, Slots, parse_schedule
 from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import TURNS, Status, Trigger
 from tiercron.store import pauses
 from tiercron.store.connection import Connection
 from tiercron.store.runs import (
+    HAD_ACTED,
     HAS_OUTPUT,
     OPEN,
     REAL,
@@ -21,6 +23,7 @@ from tiercron.store.runs import (
     close_runs,
     first_run,
     new_run,
+    skip_runs,
 )
 from tiercron.store.sql import bump, insert, update, upsert
 from tiercron.store.tables import JobState, Run
@@ -70,6 +73,14 @@ def schedule_id(schedule: Schedule, zone: tzinfo) -> str:
     return f"{schedule} {zone}"
 
 
+def from_schedule_id(stored: str, zone: ZoneInfo) -> tuple[Schedule, ZoneInfo]:
+    """`zone` stands in for one that has no name, as a machine's own may not."""
+    schedule, _, name = stored.rpartition(" ")
+    with suppress(ValueError, ZoneInfoNotFoundError):
+        zone = ZoneInfo(name)
+    return parse_schedule(schedule), zone
+
+
 def sync_jobs(
     conn: Connection, schedules: Mapping[str, str], gone: Callable[[str], bool], now: float
 ) -> dict[str, float]:
@@ -94,9 +105,10 @@ def sync_jobs(
     if back := [name for name in schedules if name in known and known[name].removed_at]:
         query = f"""
             UPDATE runs SET status = 'queued', reason = NULL, finished_at = NULL, wake_at = :now
-            WHERE job IN :back AND reason = :removed AND deadline > :now AND NOT {_FORGOT_ITS_TURNS}
+            WHERE job IN :back AND reason IN :removed AND deadline > :now
+                AND NOT {_FORGOT_ITS_TURNS}
         """
-        conn.execute(query, back=back, removed=REMOVED, now=now)
+        conn.execute(query, back=back, removed=[REMOVED, REMOVED + HAD_ACTED], now=now)
     left = [name for name, state in known.items() if not state.removed_at and gone(name)]
     upsert(conn, "jobs", [{"name": name, "removed_at": now} for name in left], key="name")
     return accounted
@@ -107,7 +119,7 @@ def end_removed(conn: Connection, now: float) -> bool:
     last = conn.value("SELECT max(removed_at) FROM jobs")
     if last is not None:
         away = f"{UNOWNED} AND job IN (SELECT name FROM jobs WHERE removed_at <= :before)"
-        close_runs(conn, away, Status.SKIPPED, REMOVED, now, before=now - _GRACE)
+        skip_runs(conn, away, REMOVED, now, before=now - _GRACE)
     return last is None or not 0 <= now - last < _GRACE
 
 
@@ -118,7 +130,7 @@ def just_removed(conn: Connection, since: float) -> int:
 def rewind(conn: Connection, now: float) -> None:
     """The clock has been put back by hours: let nothing wait for its old time to come again."""
     early = f"{UNOWNED} AND {_SCHEDULED} AND slot > :now"
-    close_runs(conn, early, Status.SKIPPED, "the clock was put back", now)
+    skip_runs(conn, early, "the clock was put back", now)
     # A triggered run's event will not come again.
     triggered = f"{UNOWNED} AND NOT {_SCHEDULED} AND wake_at > :now"
     conn.execute(f"UPDATE runs SET wake_at = :now WHERE {triggered}", now=now)
@@ -151,7 +163,7 @@ def skip_paused(conn: Connection, now: float) -> None:
     held = f"{UNOWNED} AND NOT (trigger = 'manual' AND waits_for IS NOT NULL)"
     with_runs = conn.column(f"SELECT DISTINCT job FROM runs WHERE {held}")
     if names := [name for name in with_runs if name in paused]:
-        close_runs(conn, f"job IN :names AND {held}", Status.SKIPPED, PAUSED, now, names=names)
+        skip_runs(conn, f"job IN :names AND {held}", PAUSED, now, names=names)
 
 
 def follow_edits(conn: Connection, known: Mapping[str, Job], now: float) -> None:

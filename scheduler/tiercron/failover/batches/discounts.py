@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import NamedTuple
@@ -38,6 +39,7 @@ _MOST_FIXES = 3
 _LONGEST_UNTRIED = 40
 """A wrong batch of so many lines costs as much as the 20 live calls that stop a wrong list."""
 _FEWEST_ANSWERS, _LOWEST_CAP = 3, 256
+_HALF = 16
 
 
 class EndedLine(NamedTuple):
@@ -76,6 +78,8 @@ class RunDiscounts:
         self._full_price: dict[str, None] = {}
         self._unanswered: dict[str, FoundLine] = {}
         """By step, the lines whose calls had to be made again, in any start of the run."""
+        self._unused: dict[str, tuple[int, str]] = {}
+        """By the first half of its id, the run and id of a line that an earlier run paid for."""
         self._out_of_money = False
         self._lowered_cap: int | None = None
 
@@ -99,11 +103,27 @@ class RunDiscounts:
             longest = await store.read(batches.longest_answer, run_id)
             self._lowered_cap = min(max(2 * longest, _LOWEST_CAP), policy.DEFAULT_OUTPUT_CAP)
 
+    def inherit(self, run_id: int, line_ids: Iterable[str]) -> None:
+        self._unused = {line_id[:_HALF]: (run_id, line_id) for line_id in line_ids}
+
+    async def _inherited(self, call: Call, chain: tuple[Hop, ...]) -> EndedLine | None:
+        if not (self._unused and (place := self._unused.get(_id(call, ())[:_HALF]))):
+            return None
+        found = await self._runtime.store.batch(batches.find_lines, place)
+        if not found or (hop := Hop(found.provider, found.model)) not in chain:
+            return None
+        if hop.provider not in self._runtime.home.settings.providers:
+            return None
+        line = self._ended(call, hop, found, ())
+        return line if isinstance(line.result, Reply) else None
+
     async def line_of(self, caller: Caller, call: Call, chain: tuple[Hop, ...]) -> EndedLine | None:
         """What became of this call in a batch, if anything. Raises NotNow until it is known."""
         self._next_fixes.pop(call.step, None)
-        if not self._earlier or caller.sensitive_reason or call.task:
+        if caller.sensitive_reason or call.task:
             return None
+        if (inherited := await self._inherited(call, chain)) or not self._earlier:
+            return inherited
         store, line, fixes = self._runtime.store, None, tuple[ParameterFix, ...]()
         while found := await store.batch(batches.find_lines, (self._row.id, _id(call, fixes))):
             hop, self._next_fixes[call.step] = Hop(found.provider, found.model), None
@@ -300,6 +320,10 @@ class RunDiscounts:
 
 
 def _id(call: Call, fixes: tuple[ParameterFix, ...]) -> str:
-    """A request's line is found again by this, unless the job has been edited."""
-    about = call.step, call.chain[:1], fixes, request_digest(call.request)
-    return sha256(repr(about).encode(errors="replace")).hexdigest()[:32]
+    """A request's line is found again by this, unless the job has been edited.
+
+    Its first half is the same for that request in any step, and so in any run.
+    """
+    asked = call.chain[:1], request_digest(call.request)
+    parts = (sha256(repr(each).encode(errors="replace")) for each in (asked, (call.step, fixes)))
+    return "".join(part.hexdigest()[:_HALF] for part in parts)

@@ -55,6 +55,7 @@ class Agent:
         recall_remarks(run, result)
         if not run.item:
             run.notices += result["troubles"]
+            run.unknown_action = result.get("unknown_action", False)
         return result
 
     async def first_request(self, run: JobRun, request: Request) -> Request:
@@ -102,12 +103,14 @@ class Agent:
             text = await run.vetted(await self._hooks.after_conversation(run, *about), "the output")
         if edited and run.has_acted:
             run.notes.append(_EDITED)
+        outcomes = _outcomes(run)
         return {
             "text": text,
             "model": str(turn.hop),
             "passed": list(conversation.passed.values()),
             "unknown_ending": turn.result["unknown_ending"],
-            "troubles": _call_problems(run),
+            "troubles": _call_problems(outcomes),
+            "unknown_action": any(o == CallOutcome.UNKNOWN for _, o, _ in outcomes),
         }
 
     def _conversation(
@@ -143,16 +146,24 @@ def _text(message: Message) -> str:
     return "\n\n".join(message.texts())
 
 
-def _call_problems(run: JobRun) -> list[str]:
+def _outcomes(run: JobRun) -> list[tuple[str, str, bool]]:
+    """Of each finished call: its tool, its outcome, and whether it was more than a read."""
+    return [
+        (name, json.loads(step.result)["outcome"], step.digest == ACTION)
+        for key, step in run.stored.items()
+        if (name := tool_of(key)) and run.is_done(key)
+    ]
+
+
+def _call_problems(calls: list[tuple[str, str, bool]]) -> list[str]:
     """What the owner is told of calls that were not made or did not work, whatever the model says.
 
     A search that finds nothing is ordinary, so a read-only tool's errors count only if all fail.
     """
     outcomes, acting = defaultdict[str, Counter[str]](Counter), set[str]()
-    for key, step in run.stored.items():
-        if (name := tool_of(key)) and run.is_done(key):
-            outcomes[name][json.loads(step.result)["outcome"]] += 1
-            acting |= {name} if step.digest == ACTION else set()
+    for name, outcome, acted in calls:
+        outcomes[name][outcome] += 1
+        acting |= {name} if acted else set()
     problems = []
     for name, counts in outcomes.items():
         harmless = CallOutcome.ERROR if counts[CallOutcome.OK] and name not in acting else None

@@ -40,7 +40,8 @@ def find(root: Path, spec: FileInput | ImageInput, unwanted: Event) -> list[Loca
         try:
             os.scandir(root / folder).close()
         except OSError as error:
-            raise Failed(f"the folder {folder} cannot be read: {error.strerror}") from None
+            why = f"the folder {folder} cannot be read: {error.strerror}"
+            raise Failed(why, quotes=(str(folder),)) from None
     return sorted(LocalFile(name, real, _size(real)) for real, name in found.items())
 
 

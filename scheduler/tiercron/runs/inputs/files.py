@@ -38,7 +38,7 @@ def copy_files(root: Path, pattern: str, into: Spool, unwanted: Event) -> list[L
 
 def no_match(root: Path, pattern: str) -> Failed:
     hint = "; name the files in it, as in `notes/*`" if os.path.isdir(root / pattern) else ""
-    return Failed(f"no file matches {pattern}{hint}")
+    return Failed(f"no file matches {pattern}{hint}", quotes=(pattern,))
 
 
 def open_now(path: Path) -> BinaryIO:

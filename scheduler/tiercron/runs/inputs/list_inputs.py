@@ -29,6 +29,8 @@ from tiercron.store import blobs, items, marks
 from tiercron.store.blobs import Document
 from tiercron.store.items import ItemFailure, ItemOutcomes
 
+_ROWS = "csv", "xlsx", "json", "jsonl", "lines"
+
 
 async def read(
     run: JobRun, name: str, source: Input | str, env: dict[str, str], intake: Intake | None
@@ -81,6 +83,8 @@ async def read(
     if carried:
         result |= {"tries": carried["tries"], "given_up": len(chosen.given_up)}
         result["inherited"] = result.get("inherited") or carried["inherited"]
+    if last and chosen.vanished and complete and not isinstance(source, str):
+        result["vanished"] = last.run_id, len(chosen.vanished)
     if known and not run.caller.trial:
         # What is not listed today may belong to a source that was left out.
         gone = list((known.done | known.failed) - known.unlisted) if complete else []
@@ -107,7 +111,14 @@ async def _carry_over(run: JobRun, name: str, into: Selection, last: Any) -> Doc
     store, spec = run.runtime.store, run.job.inputs[name]
     stored = json.loads(last.result)
     undone = stored.get("left") or (stored.get("count") and last.ended != Status.OK)
-    if not undone or not _may_drop_items(spec, stored):
+    if not undone:
+        return {}
+    assert into.known
+    if not _may_drop_items(spec, stored):
+        # A person may have taken a row out on purpose, so it is only reported.
+        if last.finished_at and last.ended != Status.OK and stored["format"] in _ROWS:
+            keys = await asyncio.to_thread(ItemList(await store.read(blobs.unpack, stored)).keys)
+            into.vanished = set(keys) - into.known.done - into.known.failed
         return {}
     stored = await store.read(blobs.unpack, stored)
     earlier = ItemList(stored | {"items": stored["items"] + stored.get("left_items", b"")})
@@ -115,7 +126,6 @@ async def _carry_over(run: JobRun, name: str, into: Selection, last: Any) -> Doc
     # With `for_each`, an item's own failures are counted, and set it aside.
     outage = last.waiting_since or any_incident((last.causes or "").splitlines())
     counts = last.finished_at is not None and not outage and name != run.job.for_each
-    assert into.known
     for number in earlier.numbers():
         item = earlier[number]
         if item.key in into.known.done or item.key in into.known.set_aside:
@@ -221,6 +231,11 @@ def _say_what_is_left_out(run: JobRun, name: str, found: ItemList, stored: Docum
     if given_up := stored.get("given_up"):
         gone = f"three runs failed with them, and input {name} no longer lists them"
         run.notices.append(f"{count_of(given_up)} given up: {gone}")
+    if vanished := stored.get("vanished"):
+        run_id, count = vanished
+        said = f"{count_of(count)} no longer in input {name}, though run {run_id} left them undone"
+        run.items.vanished.append(f"{said}; `tiercron retry {run_id}` does them")
+        run.notices.append(run.items.vanished[-1])
     if found.dropped:
         run.notes.append(f"{count_of(len(found.dropped))} done by another run meanwhile")
     if found.set_aside:

@@ -129,6 +129,8 @@ def printed_text(spec: CommandInput, data: bytes) -> str:
     try:
         return text_in(data, spec.encoding)
     except NotText as error:
+        if b"\0" in data:  # As from `find -print0`, or in a log after a crash.
+            return printed_text(spec, re.sub(rb"\0+", b"\n", data))
         raise Failed(f"what the command printed {error}") from None
 
 

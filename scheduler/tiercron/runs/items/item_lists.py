@@ -72,6 +72,8 @@ class Selection:
         """The keys that were taken from an earlier run's list."""
         self.given_up: set[str] = set()
         """Those that are not carried on again, and that the source has not listed either."""
+        self.vanished: set[str] = set()
+        """Those that the last run did not get to, and that the source has not listed again."""
         self.patterns: tuple[str, ...] = ()
         self.marking: str | None = None
         """The kind of marking that stands around the items."""
@@ -98,6 +100,7 @@ class Selection:
         if known := self.known:
             key = self._storable(key)
             self.given_up.discard(key)
+            self.vanished.discard(key)
             if key in self.carried:
                 return False
             if key in known.unlisted:
@@ -217,6 +220,8 @@ class RunItems:
     """A list that is a gate, and says that there is nothing to do."""
     missing: dict[str, str] | None = None
     """The optional sources that were left out, each with why. None until the inputs are read."""
+    vanished: list[str] = field(default_factory=list)
+    """For each list that has dropped items which an earlier run left undone, what to say."""
     counts: tuple[int, int, int] | None = None
     """Of ok, failed and blocked items."""
     outcomes: list[ItemOutcomes] = field(default_factory=list)

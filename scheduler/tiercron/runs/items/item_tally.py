@@ -68,6 +68,7 @@ class Tally:
         self.troubled = 0
         """The items whose agent had a tool call that did not work."""
         self.first_trouble: tuple[int, str] | None = None
+        self.unknown_action = False
         self._models = Counter[str]()
         self._notable: Document = {}
 
@@ -79,6 +80,7 @@ class Tally:
         self.notices.update(result.get("notices", ()))
         if troubles := result.get("troubles"):
             self.troubled += 1
+            self.unknown_action |= result.get("unknown_action", False)
             self.first_trouble = self.first_trouble or (number, troubles[0])
         if sensitive:
             self.sensitive.add(number)

@@ -111,7 +111,7 @@ class Files:
         try:
             await self._folder()
         except Failed as error:
-            raise Failed(f"tools.files: {error}") from None
+            raise Failed(f"tools.files: {error}", quotes=error.quotes) from None
         return _TOOLS
 
     async def call(self, use: ToolUse) -> ToolOutput:

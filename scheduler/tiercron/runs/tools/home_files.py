@@ -31,10 +31,11 @@ def secret_paths(home: Home) -> list[str]:
 def real_folder(path: Path, secrets: Iterable[str]) -> str:
     """Raises Failed unless a tool may be given this folder."""
     if not os.path.isdir(path):
-        raise Failed(f"there is no folder {path}")
+        raise Failed(f"there is no folder {path}", quotes=(str(path),))
     real = os.path.realpath(path)
     if is_kernel_path(real) or any(is_within(real, os.path.realpath(s)) for s in secrets):
-        raise Failed(f"{path} holds keys or tiercron's own state, which no tool may see")
+        why = f"{path} holds keys or tiercron's own state, which no tool may see"
+        raise Failed(why, quotes=(str(path),))
     return real
 
 

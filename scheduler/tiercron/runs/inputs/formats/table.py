@@ -82,7 +82,7 @@ def objects(
     widest = max(width, min((len(row.cells) for row in below if row.cells[1:]), default=0))
     rows = chain(below, rows)
     for number, cells, _ in _without_total(
-        _without_footer(rows, around) if named > 1 else rows, around
+        _without_footer(rows, around, assumed, unit) if named > 1 else rows, around
     ):
         if len(cells) != width and (not named <= len(cells) <= widest or any(cells[named:])):
             raise _ragged(f"{unit} {number}", len(cells), f"{unit} {header.number}", width)
@@ -95,7 +95,9 @@ def objects(
         yield number, value
 
 
-def _without_footer(rows: Iterator[Row], around: Around) -> Iterator[Row]:
+def _without_footer(
+    rows: Iterator[Row], around: Around, assumed: Around, unit: str
+) -> Iterator[Row]:
     """Last rows of one cell may be notes on the whole table. Only sure ones are left out."""
     last: deque[Row] = deque()
     for row in rows:
@@ -114,6 +116,8 @@ def _without_footer(rows: Iterator[Row], around: Around) -> Iterator[Row]:
         in_footer = in_footer or row.after_gap or bool(find_marking(text))
         if not ((in_footer and len(row.cells) == 1) or find_marking(text, alone=True)):
             yield row
+        elif not find_marking(text):
+            assumed(f"{unit} {row.number} is taken as a footer, and left out")
 
 
 def _without_total(rows: Iterator[Row], around: Around) -> Iterator[Row]:

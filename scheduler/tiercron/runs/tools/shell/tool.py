@@ -82,7 +82,7 @@ class ShellTool:
                 self._root = await asyncio.to_thread(checked_folder, home, self._shell)
                 self._works = True
         except Failed as error:
-            raise Failed(f"tools.shell: {error}") from None
+            raise Failed(f"tools.shell: {error}", quotes=error.quotes) from None
         return self._root
 
     async def _perform(

@@ -47,7 +47,7 @@ def checked_folder(home: Home, shell: Shell) -> str:
     if shell.write and (
         ".git" in root.split("/") or any(is_within(root, os.path.realpath(path)) for path in own)
     ):
-        raise Failed(f"no command may write in {shell.dir}; choose another `dir`, or drop `write`")
+        raise Failed("no command may write in its folder; choose another `dir`, or drop `write`")
     return root
 
 
