@@ -7,10 +7,11 @@ from typing import Any
 
 from tiercron.config.job import Format
 from tiercron.core.errors import Failed
-from tiercron.core.items import Item, ItemSink, ignore
+from tiercron.core.items import Item, ItemSink
 from tiercron.runs.inputs import feeds
 from tiercron.runs.inputs.formats.quoting import listed, quoted
 from tiercron.runs.inputs.formats.reading import numbered, true_format
+from tiercron.runs.inputs.formats.table import AS_A_FOOTER
 
 MAX_KEY = 200
 _OWN_KEY = 80  # A line of up to this length is its own key.
@@ -36,6 +37,11 @@ class Lister:
         self._places = 0
         """Places count on from one file or page to the next."""
 
+    def _assumed(self, layout: str) -> None:
+        # A wrong header would not have the field that `key` names.
+        if not self._key or layout.endswith(AS_A_FOOTER):
+            self._sink.assumed(layout)
+
     def add(
         self,
         data: bytes,
@@ -48,8 +54,7 @@ class Lister:
     ) -> None:
         format = true_format(data, format, json_path)
         unit, start = _UNITS.get(format, "item"), self._places
-        # A wrong header would not have the field that `key` names.
-        told = self._sink.around, ignore if self._key else self._sink.assumed
+        told = self._sink.around, self._assumed
         values = numbered(data, format, json_path, encoding, content_type, base, *told)
         for number, value in values:
             if format == "lines" and self._places == start:

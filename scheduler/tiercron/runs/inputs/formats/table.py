@@ -27,6 +27,7 @@ _USUAL_NAMES = frozenset(
         label tag keyword topic customer company product item city country price amount""",
     )
 )
+AS_A_FOOTER = "is taken as a footer, and left out"
 
 
 class Row(NamedTuple):
@@ -117,7 +118,7 @@ def _without_footer(
         if not ((in_footer and len(row.cells) == 1) or find_marking(text, alone=True)):
             yield row
         elif not find_marking(text):
-            assumed(f"{unit} {row.number} is taken as a footer, and left out")
+            assumed(f"{unit} {row.number} {AS_A_FOOTER}")
 
 
 def _without_total(rows: Iterator[Row], around: Around) -> Iterator[Row]:
