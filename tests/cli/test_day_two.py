@@ -8,6 +8,9 @@ import pytest
 from tests.agent.test_show import here, in_order
 from tests.support.agents import tool_call
 from tests.web.boards import add_jobs, open_board
+from tiercron.config.catalog import load_job
+from tiercron.core.outcomes import ItemStatus
+from tiercron.runs.prepared import PreparedJob
 from tiercron.store import items, slots
 from tiercron.store.database import Database
 
@@ -24,8 +27,10 @@ def listed(home, *args):
 
 def test_a_suggested_command_quotes_the_name_of_its_job(folder):
     folder.job("my job")
-    with Database.of(folder.load()) as database:
-        database.write(items.hold, "my job", {"feed": ["one"]}, 1, 0)
+    with Database.of(home := folder.load()) as database:
+        recipe = PreparedJob.of(home.settings, load_job(home, "my job")).item_recipe
+        bad = items.ItemFailure("one", ItemStatus.FAILED, "refused", for_good=True)
+        database.write(items.record, "my job", 1, recipe, items.ItemOutcomes("feed", (), [bad]), 0)
     assert "`tiercron items 'my job' --status set-aside" in here(folder, "items", "my job")
 
 
