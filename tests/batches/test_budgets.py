@@ -105,3 +105,13 @@ async def test_an_answer_that_a_lowered_cap_cuts_off_is_asked_for_again(night):
     night.sim.answer(answer)
     run = await one_night(night, 2)
     assert outputs(run) == answers(12) and modes(night) == {"batch": 12, "live": 1}
+
+
+@virtual
+async def test_calls_that_a_budget_stops_are_not_said_to_have_paid_the_full_price(night):
+    with_discounts(night, budget={"daily_usd": 0.002})
+    nightly(night, items=["one", "long " * 5000], params={"max_tokens": 5})
+    night.sim.answer("Short.", usage=Usage(1, 1))
+    run = await one_night(night)
+    assert run["status"] == "partial" and modes(night) == {"batch": 1}
+    assert "full price" not in run["reason"]

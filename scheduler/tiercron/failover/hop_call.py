@@ -237,6 +237,8 @@ class HopCall:
             if isinstance(fresh, Failure):
                 return self._sender.record_unsent(self._hop, fresh), fresh
             acquired.key = fresh
+        if self._discounts and out.mode is Mode.LIVE:
+            self._discounts.goes_live()
         sent_at = self._sender.runtime.clock()
         result: Reply | Failure = _INTERRUPTED
         try:

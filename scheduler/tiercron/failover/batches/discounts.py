@@ -75,6 +75,8 @@ class RunDiscounts:
         self._paused: dict[Hop, asyncio.Future[float | None]] = {}
         self._no_flex: set[Hop] = set()
         self._no_batch: dict[str, None] = {}
+        self._why_live: dict[str, None] = {}
+        """Told only once a live call is made, since a budget may stop it."""
         self._full_price: dict[str, None] = {}
         self._unanswered: dict[str, FoundLine] = {}
         """By step, the lines whose calls had to be made again, in any start of the run."""
@@ -279,15 +281,18 @@ class RunDiscounts:
         if pricing.discount(settings, hop, Mode.FLEX):
             if self._runtime.clock() <= self.times.last_flex_at:
                 return True
-            self._full_price["too little time was left for flex"] = None
+            self._why_live["too little time was left for flex"] = None
         elif not (
             (self._may_batch and pricing.discount(settings, hop, Mode.BATCH))
             or settings.is_local(hop)
             or pricing.is_free(settings, hop)
         ):
-            self._full_price[f"{hop} has no discount for these calls"] = None
-        self._full_price |= self._no_batch
+            self._why_live[f"{hop} has no discount for these calls"] = None
+        self._why_live |= self._no_batch
         return False
+
+    def goes_live(self) -> None:
+        self._full_price |= self._why_live
 
     def flex_answered(self, hop: Hop, reply: Reply) -> None:
         if (reply.service_tier or "").lower() != Mode.FLEX:
