@@ -311,6 +311,7 @@ async def test_jobs_that_were_interrupted_together_recover_together(night, desk)
             await Hand(daemon.engine).retry(run["id"], name=run["job"])
             await night.until((2 * number + 1) * HOUR)
     assert night.titles[1:] == ["tiercron: interrupted jobs recovered"]
+    assert "run 1, during its step `turn/1/tool/1-send`; it has had an ok" in night.messages[1].body
 
 
 @pytest.mark.parametrize("count", [0, 2])
@@ -372,3 +373,22 @@ def test_items_points_to_retry_for_an_item_that_was_acted_on(folder):
         database.write(items.hold, "job", {"t": ["T0"]}, 7, START)
     said = folder.cli("items", "job").stdout
     assert "`tiercron retry 7`" in said and "--forget-all" not in said
+
+
+@pytest.mark.parametrize("command", ["approve", "run"])
+@virtual
+async def test_an_action_in_doubt_is_told_of_when_a_command_made_it(night, desk, command):
+    confirm = ["send"] if command == "approve" else []
+    nightly(night, [send("a"), "Done."], timeout="10s", confirm=confirm)
+    desk.delay = 300
+    async with night.daemon():
+        await night.until(2 * HOUR if confirm else 60)
+    for _ in range(1 if confirm else 2):
+        async with night.engine() as engine:
+            run = await (Hand(engine).decide(1, True) if confirm else Hand(engine).run())
+        assert run.status == "ok"
+    async with night.daemon():
+        await night.until(3 * HOUR)
+    assert night.titles[len(confirm) :] == [
+        "tiercron: job job made a call whose outcome is unknown"
+    ]

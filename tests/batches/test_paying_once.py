@@ -166,10 +166,10 @@ async def test_the_reason_counts_the_lines_of_all_batches(night, in_turn):
     )
 
 
-def new_things(night, *numbers):
+def new_things(night, *numbers, **fields):
     night.write("job.txt", "\n".join(f"thing{n}" for n in numbers))
     inputs = {"things": {"file": "job.txt", "format": "lines", "only_new": True}}
-    nightly(night, inputs=inputs, for_each="things", prompt="Describe {{ item }}")
+    nightly(night, inputs=inputs, for_each="things", prompt="Describe {{ item }}", **fields)
 
 
 @pytest.mark.parametrize("back_at", [8, 25.1])
@@ -215,3 +215,36 @@ async def test_an_outage_is_not_taken_for_a_slow_pace(night):
     await night.until(DAY + 0.99 * HOUR)
     await one_night(night, 29)
     assert modes(night)["batch"] == 8
+
+
+@pytest.mark.parametrize("between", ["no input", "a part of the list"])
+@virtual
+async def test_a_lost_runs_answers_outlast_a_run_that_does_not_use_them(night, between):
+    with_discounts(night)
+    new_things(night, 0, 1, 2)
+    night.sim.batches.script = BatchScript(takes=HOUR)
+    await one_night(night, 1.1)
+    await night.until(8 * HOUR)
+    if between == "no input":
+        (night.root / "job.txt").unlink()
+    else:
+        new_things(night, 0, 1, 2, max_items=1)
+    await one_night(night, 29)
+    new_things(night, 0, 1, 2)
+    assert (await one_night(night, 53))["status"] == "ok"
+    assert sum(run["items_ok"] or 0 for run in night.runs()) == 3 and modes(night) == {"batch": 3}
+
+
+@virtual
+async def test_a_run_by_hand_waits_for_a_batch_that_is_slow_to_cancel(night):
+    with_discounts(night)
+    new_things(night, 0, 1, 2)
+    night.sim.batches.script = BatchScript(stalls_after=0.7, cancelling_takes=600)
+    await one_night(night, 1.5)
+    async with night.engine() as engine:
+        await engine.runtime.store.write(runs.cancel, 1, night.now())
+        with pytest.raises(UsageError, match="the batch of run 1 has not ended yet"):
+            await Hand(engine).run()
+        await night.until(2 * HOUR)
+        assert (await Hand(engine).run()).items_ok == 3
+    assert modes(night) == {"batch": 2, "live": 1}

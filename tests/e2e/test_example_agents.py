@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -124,3 +125,25 @@ def test_the_wiki_is_committed_only_after_approve(home, sim):
     assert home.cli("approve", 1).stdout == "Committed.\n"
     assert wiki.git("log", "--format=%s") == "Add the page on backups\nBegin\n"
     assert len(sim.requests) == 4 and sim.messages[1].target == "me"
+
+
+@needs("bwrap")
+def test_each_pushed_commit_is_reviewed_once_however_old_it_is(home, sim):
+    page = (Path(__file__).parents[2] / "docs/how-to/review-yesterdays-commits.md").read_text()
+    home.write("jobs/pushed.yaml", page.partition("# jobs/pushed-commits.yaml")[2].split("```")[0])
+    shared, clone = Repository(home.root.parent / "shared"), home.root.parent / "repo"
+    shared.commit("a.py", "a", "Before the tag", 1)
+    shared.git("clone", ".", clone)
+    shared.git("-C", clone, "tag", "reviews-begin")
+    sim.agent(["Fine."])
+
+    def reviewed():
+        home.cli("run", "pushed")
+        return re.findall(r"[0-9a-f]{40} ([A-Z][\w ]+)", sim.requests[-1].text)
+
+    shared.commit("b.py", "b", "Made long ago", 1000)
+    assert reviewed() == ["Made long ago"]
+    shared.git("commit", "--amend", "-m", "Pushed by force")
+    assert reviewed() == ["Pushed by force"]
+    shared.commit("c.py", "c", "Added later", 1)
+    assert reviewed() == ["Added later"]

@@ -577,3 +577,40 @@ async def test_a_line_that_is_taken_as_a_footer_is_named(night):
     night.write("in.csv", "id,body\n1,Hello\n2,Help\n\n3 printer is broken\n")
     async with night.engine() as engine:
         assert "line 5 is taken as a footer" in (await run_now(engine)).reason
+
+
+@pytest.mark.parametrize("count", [5, 30])
+@virtual
+async def test_rows_that_all_failed_and_are_gone_are_counted_and_are_no_recovery(night, count):
+    triage(night, prompt="poison {{ item.body }}")
+    tickets(night, *range(count))
+    async with night.daemon():
+        await night.until(3 * HOUR)
+        tickets(night)
+        await night.until(3 * DAY)
+    assert any(f"{count} items are no longer in input t" in m.body for m in night.messages)
+    assert not any("Over: job job failed" in message.body for message in night.messages)
+
+
+@virtual
+async def test_a_bad_row_that_is_taken_out_raises_no_alert(night):
+    triage(night)
+    tickets(night, 1, 2, t2="poison")
+    async with night.daemon():
+        await night.until(3 * HOUR)
+        tickets(night, 1)
+        await night.until(2 * DAY)
+    assert night.titles == ["tiercron: job job left items undone", "tiercron: job job recovered"]
+
+
+@pytest.mark.parametrize(("second", "lost"), [([7, 8, 9], True), ([3, 4, 9], False)])
+@virtual
+async def test_a_new_export_without_the_rows_left_for_later_is_told_of(night, second, lost):
+    triage(night, max_items=2)
+    tickets(night, *range(5))
+    async with night.daemon():
+        await night.until(3 * HOUR)
+        tickets(night, *second)
+        await night.until(DAY + 3 * HOUR)
+    said = "no longer lists the items that run 1 left for later runs (3)"
+    assert [said in message.body for message in night.messages] == [True] * lost

@@ -23,6 +23,7 @@ from tiercron.store.tables import Run
 _MOST_SLOTS = 10_000
 _MOST_FAILURES = 5
 _NOT_FILLED = (*LOST, Status.WAITING)
+_NOT_ENDED = "The batch has not ended yet, so some answers may be paid for twice."
 
 
 class Session:
@@ -61,15 +62,22 @@ class Session:
     async def _mind_batches(self, job: Job) -> None:
         """Do not pay for new items that a batch has, or has answered."""
         its = [b for b in await self._runtime.store.read(batches.unfinished) if b.job == job.name]
-        out = next((batch.run for batch in its if batch.awaited), None)
-        if out and job.inputs[job.for_each or ""].only_new and not self._how.force:
+        careful = job.inputs[job.for_each or ""].only_new and not self._how.force
+        if careful and (out := next((batch.run for batch in its if batch.awaited), None)):
             raise UsageError(
                 f"run {out} has new items in a batch, and this run would pay for them again. "
                 f"Wait for it; or `tiercron cancel {out}` first, which keeps what it has answered; "
                 "or add `--force`"
             )
         for run_id in {batch.run for batch in its if not batch.awaited}:
-            await self._collect_batches(run_id)
+            if await self._collect_batches(run_id):
+                continue
+            if careful:
+                raise UsageError(
+                    f"the batch of run {run_id} has not ended yet, and this run would pay for its "
+                    "answers again. Try again in some minutes, or add `--force`"
+                )
+            self._how.say(_NOT_ENDED)
 
     async def retry(self, run_id: int, job: Job, fresh: bool) -> list[int]:
         """Also sends the run's `http` requests that were given up, which may be all it needs."""
@@ -89,7 +97,8 @@ class Session:
 
     async def _retry(self, run_id: int, job: Job, fresh: bool) -> list[int]:
         store = self._runtime.store
-        await self._collect_batches(run_id)
+        if not await self._collect_batches(run_id):
+            self._how.say(_NOT_ENDED)
         # `when` is not asked again once a run has got past it, perhaps with `--force`.
         stored = await store.read(steps.of_run, run_id)
         begun = not fresh and any(step.kind != StepKind.INPUT for step in stored)
@@ -97,15 +106,15 @@ class Session:
         how = replace(self._how, force=begun or row.trigger == Trigger.REPLAY)
         return await self._perform(row, job, how)
 
-    async def _collect_batches(self, run_id: int) -> None:
-        """Their answers are paid for, and no daemon may have been there to fetch them."""
+    async def _collect_batches(self, run_id: int) -> bool:
+        """Fetch the answers that are paid for, as no daemon may have. False if more may come."""
         engine, found = self._engine, await self._runtime.store.read(batches.unfinished)
-        if any(batch.run == run_id and not batch.awaited for batch in found):
-            from tiercron.failover.batches.worker import BatchWorker
+        if not any(batch.run == run_id and not batch.awaited for batch in found):
+            return True
+        from tiercron.failover.batches.worker import BatchWorker
 
-            left = await BatchWorker(self._runtime, engine.gateway, engine.client).wind_up(run_id)
-            if any(batch.state != "ended" for batch in left):
-                self._how.say("Its batch has not ended yet, so some answers may be paid for twice.")
+        left = await BatchWorker(self._runtime, engine.gateway, engine.client).wind_up(run_id)
+        return all(batch.state == "ended" for batch in left)
 
     async def go_on(self, run_id: int, job: Job) -> list[int]:
         """For a run that a person has let go on. It is left to the daemon, if there is one."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tiercron.alerts import runs as run_alerts
 from tiercron.alerts.confirmations import questions
+from tiercron.alerts.subjects import Kind
 from tiercron.config.job import Job
 from tiercron.config.settings import Settings
 from tiercron.core.frozen import frozen
@@ -67,7 +68,7 @@ class Ending:
 class Committed:
     result: RunResult
     lost_since: bool
-    """A later slot of the job has gone wrong and has not been made good."""
+    """A slot of the job has gone wrong, and this run does not show that to be over."""
     missing_for_long: Mapping[str, str]
 
 
@@ -195,10 +196,13 @@ def _as_posted(conn: Connection, ending: Ending, how: Stopped, message: NewMessa
 
 
 def _lost_since(conn: Connection, ending: Ending) -> bool:
-    """Only a run by hand can be of an old slot, so only then is it worth asking."""
-    run, now = ending.run, ending.at
-    if not run.manual:
+    """Only a run by hand can be of an old slot. One with no items has tried only its inputs."""
+    run, now, empty = ending.run, ending.at, ending.result.reason == outputs.NO_ITEMS
+    subjects = Kind.FAILED.of(run.job), Kind.BLOCKED.of(run.job)
+    if not (run.manual or (empty and incidents.open_incidents(conn, subjects))):
         return False
     good = outputs.last_ok(conn, run.job, now)
-    lost = outputs.last_lost(conn, run.job, max(run.slot, good.slot if good else 0), now)
-    return lost is not None and lost.status in NEEDS_ALERT
+    lost = outputs.last_lost(conn, run.job, good.slot if good else 0, now)
+    if lost is None or lost.status not in NEEDS_ALERT:
+        return False
+    return lost.last_slot > run.slot or (empty and lost.digest is not None)

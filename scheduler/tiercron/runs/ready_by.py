@@ -36,7 +36,7 @@ async def use_discounts(run: JobRun) -> None:
     may_batch = times is not _NO_TIME and not (job.is_agent or run.has_acted)
     run.caller.discounts = discounts = RunDiscounts(runtime, row, times, calls, may_batch=may_batch)
     await discounts.load()
-    if job.for_each and (stopped := await runtime.store.read(items.undelivered_before, row)):
+    for stopped in await runtime.store.read(items.undelivered_before, row) if job.for_each else ():
         await _wait_for_results(runtime, row, stopped, times)
         discounts.inherit(stopped, await runtime.store.read(batches.answered_ids, stopped))
 

@@ -341,7 +341,7 @@ class Runner:
 
 
 def _doubts(row: Run, run: JobRun, status: Status) -> list[IncidentEvent]:
-    if row.manual or status == Status.WAITING:  # Whoever started a run by hand reads its reason.
+    if status == Status.WAITING:
         return []
     found = [run_alerts.unknown_action(row)] if run.unknown_action and status in WITH_OUTPUT else []
     if run.items.vanished:

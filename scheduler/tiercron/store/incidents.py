@@ -12,7 +12,8 @@ from tiercron.store.connection import Connection
 from tiercron.store.sql import assignments, bump, insert, update, upsert
 from tiercron.store.tables import Incident
 
-OK_SINCE = "has had an ok run since"
+OK_SINCE = "; it has had an ok run since"
+"""Is added to what an incident says of a job."""
 RESET = "It was reset by hand."
 _OPEN = "closed_at IS NULL"
 _FLAPPING = 6 * 3600
@@ -45,7 +46,7 @@ def jobs_of(incident: Incident) -> dict[str, str]:
 
 
 def troubled_jobs(incident: Incident) -> set[str]:
-    return {job for job, fate in jobs_of(incident).items() if fate != OK_SINCE}
+    return {job for job, fate in jobs_of(incident).items() if not fate.endswith(OK_SINCE)}
 
 
 def told_to(incident: Incident) -> list[str] | None:
@@ -87,7 +88,9 @@ def report(conn: Connection, events: Sequence[tuple[IncidentEvent, float]]) -> N
             else:
                 continue
             changes[event.subject] = values
-        values["jobs"] |= event.jobs
+        for job, fate in event.jobs.items():
+            before = values["jobs"].get(job, "") if fate == OK_SINCE else ""
+            values["jobs"][job] = before.removesuffix(OK_SINCE) + fate
         if event.healed:
             known_at = known[event.subject].healed_at if event.subject in known else None
             values["healed_at"] = values.get("healed_at", known_at) or now

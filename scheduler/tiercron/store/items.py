@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from shlex import quote
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ SET_ASIDE = "set-aside"
 STATUSES = (*(status.value for status in ItemStatus), SET_ASIDE)
 _ITS = "job = :job AND input = :input"
 _PAGE = 5000
+_RUNS_TO_REUSE = 10
 
 
 @frozen
@@ -95,14 +97,19 @@ def last_list(conn: Connection, job: str, key: str, run_id: int | None) -> LastL
     return next(map(LastList._make, conn.tuples(query, job=job, key=key, run=run_id or 0)), None)
 
 
-def undelivered_before(conn: Connection, run: Run) -> int | None:
-    """The job's run before this one, if it has steps and was stopped before it counted items."""
-    query = """
-        SELECT id, items_ok, has_steps FROM runs
-        WHERE job = :job AND id < :id AND NOT trial AND started_at > 0 ORDER BY slot DESC LIMIT 1
+def undelivered_before(conn: Connection, run: Run) -> list[int]:
+    """The job's latest runs, oldest first, that have steps and stopped before they counted items.
+
+    A run that went through its whole list has used what those before it had answered.
     """
-    last = conn.row(Run, query, job=run.job, id=run.id)
-    return last.id if last and last.items_ok is None and last.has_steps else None
+    query = f"""
+        SELECT id, items_ok, items_left, has_steps FROM runs
+        WHERE job = :job AND id < :id AND NOT trial AND started_at > 0
+        ORDER BY slot DESC LIMIT {_RUNS_TO_REUSE}
+    """
+    latest = conn.rows(Run, query, job=run.job, id=run.id)
+    since = takewhile(lambda each: each.items_ok is None or each.items_left, latest)
+    return [each.id for each in since if each.items_ok is None and each.has_steps][::-1]
 
 
 def note_listing(

@@ -106,7 +106,7 @@ class RunDiscounts:
             self._lowered_cap = min(max(2 * longest, _LOWEST_CAP), policy.DEFAULT_OUTPUT_CAP)
 
     def inherit(self, run_id: int, line_ids: Iterable[str]) -> None:
-        self._unused = {line_id[:_HALF]: (run_id, line_id) for line_id in line_ids}
+        self._unused |= {line_id[:_HALF]: (run_id, line_id) for line_id in line_ids}
 
     async def _inherited(self, call: Call, chain: tuple[Hop, ...]) -> EndedLine | None:
         if not (self._unused and (place := self._unused.get(_id(call, ())[:_HALF]))):

@@ -103,14 +103,13 @@ class Agent:
             text = await run.vetted(await self._hooks.after_conversation(run, *about), "the output")
         if edited and run.has_acted:
             run.notes.append(_EDITED)
-        outcomes = _outcomes(run)
         return {
             "text": text,
             "model": str(turn.hop),
             "passed": list(conversation.passed.values()),
             "unknown_ending": turn.result["unknown_ending"],
-            "troubles": _call_problems(outcomes),
-            "unknown_action": any(o == CallOutcome.UNKNOWN for _, o, _ in outcomes),
+            "troubles": _call_problems(_outcomes(run)),
+            "unknown_action": _has_unknown_action(run),
         }
 
     def _conversation(
@@ -153,6 +152,13 @@ def _outcomes(run: JobRun) -> list[tuple[str, str, bool]]:
         for key, step in run.stored.items()
         if (name := tool_of(key)) and run.is_done(key)
     ]
+
+
+def _has_unknown_action(run: JobRun) -> bool:
+    """One that `retry` has marked so has no text. It does not count, since its run told of it."""
+    done = (step for key, step in run.stored.items() if step.digest == ACTION and run.is_done(key))
+    results = (json.loads(step.result) for step in done)
+    return any(r.get("outcome") == CallOutcome.UNKNOWN and r.get("text") != "" for r in results)
 
 
 def _call_problems(calls: list[tuple[str, str, bool]]) -> list[str]:

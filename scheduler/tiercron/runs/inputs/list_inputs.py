@@ -77,14 +77,19 @@ async def read(
     result |= {"marking": chosen.marking, "repeats": chosen.repeats, "layouts": chosen.layouts}
     if chosen.left and chosen.keeps_left and _may_drop_items(job.inputs[name], result):
         result["left_items"] = chosen.take_left()
+    elif chosen.left and known and result["format"] in _ROWS:
+        result["first_left"] = chosen.first_left
     if not isinstance(source, str | JobInput | UrlInput):
         command = source.command if isinstance(source, CommandInput) else ""
         result |= await _file_marks(run, name, ItemList(result), listed.files, command)
     if carried:
         result |= {"tries": carried["tries"], "given_up": len(chosen.given_up)}
         result["inherited"] = result.get("inherited") or carried["inherited"]
-    if last and chosen.vanished and complete and not isinstance(source, str):
-        result["vanished"] = last.run_id, len(chosen.vanished)
+    if last and complete and not isinstance(source, str):
+        if chosen.vanished:
+            result["vanished"] = last.run_id, len(chosen.vanished)
+        if chosen.left_before:
+            result["left_gone"] = last.run_id, last_stored["left"]
     if known and not run.caller.trial:
         # What is not listed today may belong to a source that was left out.
         gone = list((known.done | known.failed) - known.unlisted) if complete else []
@@ -118,7 +123,10 @@ async def _carry_over(run: JobRun, name: str, into: Selection, last: Any) -> Doc
         # A person may have taken a row out on purpose, so it is only reported.
         if last.finished_at and last.ended != Status.OK and stored["format"] in _ROWS:
             keys = await asyncio.to_thread(ItemList(await store.read(blobs.unpack, stored)).keys)
-            into.vanished = set(keys) - into.known.done - into.known.failed
+            # Where other items worked, a failed one is itself at fault, and its alert said so.
+            told_of = into.known.failed if last.ended == Status.PARTIAL else into.known.set_aside
+            into.vanished = set(keys) - into.known.done - told_of
+        into.left_before = set(stored.get("first_left", ()))
         return {}
     stored = await store.read(blobs.unpack, stored)
     earlier = ItemList(stored | {"items": stored["items"] + stored.get("left_items", b"")})
@@ -235,6 +243,11 @@ def _say_what_is_left_out(run: JobRun, name: str, found: ItemList, stored: Docum
         run_id, count = vanished
         said = f"{count_of(count)} no longer in input {name}, though run {run_id} left them undone"
         run.items.vanished.append(f"{said}; `tiercron retry {run_id}` does them")
+        run.notices.append(run.items.vanished[-1])
+    if left_gone := stored.get("left_gone"):
+        run_id, count = left_gone
+        said = f"input {name} no longer lists the items that run {run_id} left for later runs"
+        run.items.vanished.append(f"{said} ({count:,}); they are not stored, so list them again")
         run.notices.append(run.items.vanished[-1])
     if found.dropped:
         run.notes.append(f"{count_of(len(found.dropped))} done by another run meanwhile")

@@ -377,7 +377,8 @@ class EachItem:
         faults = set(tally.faults.values())
         reason = f"{len(tally.faults):,} of {total:,} items are not done. {tally.by_cause()}"
         if self._remembers and not self._job_at_fault and any(fault.own for fault in faults):
-            reason += ". An item is tried in three runs, and then set aside"
+            acted = " (at once, if it was acted on)" if self._run.job.tools else ""
+            reason += f". An item is tried in three runs, and then set aside{acted}"
         # Only if incidents explain every fault does the run need no alert of its own.
         explained = all(fault.incidents for fault in faults)
         causes = tuple({cause for fault in faults for cause in fault.incidents if explained})

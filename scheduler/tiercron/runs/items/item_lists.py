@@ -21,6 +21,7 @@ from tiercron.store.steps import NewStep
 MOST_BYTES = 64 * 2**20
 _MOST_LAYOUTS = 3
 _MOST_LEFT = 8 * 2**20
+_FIRST_LEFT = 100
 _NO = frozenset(["no", "n", "false", "0", "0.0", "not confidential", "public"])
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -53,6 +54,10 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
+def _short_hash(key: str) -> str:
+    return sha256(key.encode(errors="replace")).hexdigest()[:12]
+
+
 class Selection:
     """An ItemSink that keeps what is new, up to a limit."""
 
@@ -74,6 +79,10 @@ class Selection:
         """Those that are not carried on again, and that the source has not listed either."""
         self.vanished: set[str] = set()
         """Those that the last run did not get to, and that the source has not listed again."""
+        self.first_left: list[str] = []
+        """Hashes of the keys of the first items that are left."""
+        self.left_before: set[str] = set()
+        """The last run's `first_left`, until the source lists one of them again."""
         self.patterns: tuple[str, ...] = ()
         self.marking: str | None = None
         """The kind of marking that stands around the items."""
@@ -101,6 +110,8 @@ class Selection:
             key = self._storable(key)
             self.given_up.discard(key)
             self.vanished.discard(key)
+            if self.left_before and _short_hash(key) in self.left_before:
+                self.left_before.clear()
             if key in self.carried:
                 return False
             if key in known.unlisted:
@@ -122,6 +133,8 @@ class Selection:
             fix = "raise it, or use `only_new` to take them in turn"
             raise Failed(f"it has more than `max_items`, which is {self._most:,}; {fix}")
         self.left += 1
+        if len(self.first_left) < _FIRST_LEFT:
+            self.first_left.append(_short_hash(key))
         return self.keeps_left and len(self._left_lines) < _MOST_LEFT
 
     def has_room(self) -> bool:

@@ -19,16 +19,21 @@ def item_hash(listed: ItemList, number: int) -> bytes:
 
 
 def unused_answers(conn: Connection, row: Run, name: str, question: str) -> Answers:
-    """Those of the job's run before this one, whose steps' digests begin with `question`."""
-    if not (last := items.undelivered_before(conn, row)):
-        return {}
-    own = {step.key: step for step in steps.of_run(conn, last, with_items=False)}
+    """Those of the job's stopped runs, whose steps' digests begin with `question`."""
+    answers = Answers()
+    for stopped in items.undelivered_before(conn, row):
+        answers |= _answers_of(conn, stopped, name, question)
+    return answers
+
+
+def _answers_of(conn: Connection, stopped: int, name: str, question: str) -> Answers:
+    own = {step.key: step for step in steps.of_run(conn, stopped, with_items=False)}
     stored = json.loads(own[f"input/{name}"].result) if f"input/{name}" in own else {}
     if "items" not in stored:
         return {}
     listed, answers = ItemList(blobs.unpack(conn, stored)), Answers()
     digest = f"{question}:{listed.digest()}"
-    for step in steps.of_items(conn, last):
+    for step in steps.of_items(conn, stopped):
         _, number, key = step.key.split("/", 2)
         if (key, step.status, step.digest) == (OUTPUT, StepStatus.OK, digest):
             result = blobs.unpack(conn, json.loads(step.result))
