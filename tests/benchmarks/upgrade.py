@@ -35,7 +35,7 @@ def _measure(home, place, size):
     times += [*(at for _, at in lines), time.perf_counter()]
     require(status == 0 and lines and "done in" in lines[-1][0], f"it said {lines[-3:]}")
     with Database(place) as database:
-        count = database.read(lambda c: c.exec_driver_sql("SELECT count(*) FROM runs").scalar())
+        count = database.read(lambda c: c.value("SELECT count(*) FROM runs"))
     require(count > _RUNS, "runs were lost")
     silence = max(later - earlier for earlier, later in pairwise(times))
     sizes = map(megabytes, (before, size()))
