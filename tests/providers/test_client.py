@@ -25,6 +25,10 @@ from tiercron.providers.client import Client
 
 BODY = json.dumps({"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}).encode()
 WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
+CHUNKED_WITH_A_LENGTH = (
+    b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n"
+    + b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in (BODY[:5], BODY[5:], b""))
+)
 
 
 @pytest.fixture(params=["socket", "memory"])
@@ -143,11 +147,12 @@ async def test_a_key_that_cannot_be_a_header_is_not_sent_or_shown(sim, call, key
         (b"HTTP/1.0 200 OK\r\n\r\n" + BODY, "Hi"),
         (b"HTTP/1.1 103 Early Hints\r\nContent-Encoding: gzip\r\n\r\n" + WHOLE, "Hi"),
         (WHOLE + WHOLE.replace(b"Hi", b"No"), "Hi"),
+        (CHUNKED_WITH_A_LENGTH, "Hi"),
         (WHOLE[:-1], ""),
         (b"SSH-2.0-OpenSSH\r\n", ""),
         (b"HTTP/1.1 200 OK\r\n" + b"a: b\r\n" * 100_000, ""),
     ],
-    ids=["unframed", "hints", "doubled", "short", "not-http", "endless-headers"],
+    ids=["unframed", "hints", "doubled", "chunked", "short", "not-http", "endless-headers"],
 )
 async def test_http_as_servers_speak_it(call, reply, text):
     async with bare_server(reply) as (url, _):

@@ -121,10 +121,16 @@ async def _send_by_httpx(route: _Route, request: httpx.Request) -> httpx.Respons
     if route.proxy:
         proxy = httpx.Proxy(route.proxy, ssl_context=trust if "https:" in route.proxy[:6] else None)
     once = httpx.Limits(max_keepalive_connections=0)
-    request.extensions["timeout"] = {"connect": _CONNECT_TIMEOUT}
+    whole = httpx.Request(  # With the Host and Content-Length that pyqwest adds by itself.
+        request.method,
+        request.url,
+        headers=request.headers,
+        content=await request.aread(),
+        extensions={"timeout": {"connect": _CONNECT_TIMEOUT}},
+    )
     transport = httpx.AsyncHTTPTransport(trust, proxy=proxy, limits=once)
     try:
-        return await transport.handle_async_request(request)
+        return await transport.handle_async_request(whole)
     except Exception as error:
         raise _without_url(error) from None
 
@@ -203,13 +209,15 @@ async def read_body(response: httpx.Response, body: bytearray | Spool, limit: in
 
     Either library would inflate a small chunk to any size before it could be counted.
     """
-    packing = response.headers.get("content-encoding", "").lower()
+    headers = dict(response.headers.items())
+    packing = headers.get("content-encoding", "").lower()
     if packing in ("br", "zstd", "compress"):
         raise UnknownCompression(f"the reply is packed with {packing}; remove Accept-Encoding")
     inflater = _Inflater() if "gzip" in packing or packing == "deflate" else None
     received = 0
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    streamed = response.headers.get("content-type", "").startswith("text/event-stream")
+    length = None if "transfer-encoding" in headers else headers.get("content-length")
+    streamed = headers.get("content-type", "").startswith("text/event-stream")
     with StreamPauses(asyncio.get_running_loop().time) if streamed else nullcontext() as pauses:
         async with aclosing(aiter(response.stream)) as chunks:  # type: ignore[type-var]
             async for chunk in chunks:
@@ -224,6 +232,8 @@ async def read_body(response: httpx.Response, body: bytearray | Spool, limit: in
                     await body.wait_for_turn()
                 elif pauses and (pause := pauses.after_chunk()):
                     await asyncio.sleep(pause)
+                if length and str(received) == length:
+                    break  # To be told that it has ended would take another trip between threads.
     if inflater and received and not inflater.ended:
         raise httpx.DecodingError("the reply's compression is broken")
 

@@ -249,9 +249,9 @@ class Client:
         content: bytes | None,
     ) -> Awaitable[httpx.Response]:
         """Send by the provider's route. The caller reads the reply and closes it."""
-        request = httpx.Request(
-            method, url, headers=headers, content=content, extensions={"provider": provider.name}
-        )
+        # Given `content`, httpx would take longer over Host and Content-Length than over the rest.
+        body, about = httpx.ByteStream(content) if content else None, {"provider": provider.name}
+        request = httpx.Request(method, url, headers=headers, stream=body, extensions=about)
         # llama.cpp hangs up after a stream without saying so, and a request sent then is lost.
         reuse = not (provider.local and provider.stream)
         route = local, ca_bundle, _ = provider.local, provider.ca_bundle, reuse

@@ -46,7 +46,7 @@ _LONGEST_ENDING = 40
 _NO_HEADERS = httpx.Headers()
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False)
 class SentRequest:
     """What a reply is a reply to."""
 
@@ -72,7 +72,7 @@ class Arrival:
     cut: bool = True
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False)
 class _Body:
     text: str
     streamed: bool

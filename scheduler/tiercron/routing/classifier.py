@@ -55,9 +55,8 @@ def _quote(cues: Words) -> str:
 def _role(words: Words, fenced: bool, own_roles: RoleCues) -> tuple[str, str]:
     # What the owner wrote outranks what we guessed.
     for roles in own_roles, ROLE_CUES.items():
-        found = [(name, compiled(cues).found(words)) for name, cues in roles]
-        name, cues = max(found, key=lambda role: len(role[1]), default=(GENERAL, ()))
-        if cues:
+        if found := [(name, seen) for name, cues in roles if (seen := compiled(cues).found(words))]:
+            name, cues = max(found, key=lambda role: len(role[1]))
             return name, _quote(cues)
     return ("coding", "a code block") if fenced else (GENERAL, "no cue")
 

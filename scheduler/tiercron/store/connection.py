@@ -10,7 +10,7 @@ import sqlite3
 from collections import namedtuple
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from tiercron.store.tables import Row
 
@@ -27,16 +27,15 @@ class Connection:
 
     def execute(self, sql: str, /, **values: object) -> Any:
         """The driver's cursor, whose rows are tuples."""
-        statement, collections = _translated(sql, self.is_postgres)
-        given = _storable(values)
-        for name in collections:
-            members = list(map(_storable_value, given[name]))
-            given[name] = members if self.is_postgres else json.dumps(members, ensure_ascii=False)
-        return self.driver.execute(statement, given)
+        statement = _translated(sql, self.is_postgres)
+        for name in statement.collections:
+            members = list(map(_storable, cast(Iterable[object], values[name])))
+            values[name] = members if self.is_postgres else json.dumps(members, ensure_ascii=False)
+        return self.driver.execute(statement.text, statement.parameters(values))
 
     def execute_many(self, sql: str, each: Iterable[Mapping[str, object]]) -> None:
-        statement, _ = _translated(sql, self.is_postgres)
-        self.driver.cursor().executemany(statement, map(_storable, each))
+        statement = _translated(sql, self.is_postgres)
+        self.driver.cursor().executemany(statement.text, map(statement.parameters, each))
 
     def changed(self, sql: str, /, **values: object) -> int:
         """How many rows the statement has changed."""
@@ -74,30 +73,45 @@ class Connection:
         return bool(self.value(f"SELECT EXISTS (SELECT 1 FROM {source})", **values))
 
 
+class _Statement(NamedTuple):
+    """A statement as its driver takes it."""
+
+    text: str
+    names: tuple[str, ...]
+    """Of its values, in the order in which they stand."""
+    collections: frozenset[str]
+    by_name: bool
+    """Not for sqlite3, which gives up the GIL for each name that it looks up."""
+
+    def parameters(self, values: Mapping[str, object]) -> list[object] | dict[str, object]:
+        given = [
+            _storable(value) if isinstance(value, str) else value
+            for value in map(values.__getitem__, self.names)
+        ]
+        return dict(zip(self.names, given, strict=True)) if self.by_name else given
+
+
 @lru_cache(maxsize=1024)
-def _translated(sql: str, for_postgres: bool) -> tuple[str, frozenset[str]]:
-    """The statement as its driver takes it, and the names in it that stand for collections."""
-    collections = set()
+def _translated(sql: str, for_postgres: bool) -> _Statement:
+    names, collections = [], set()
 
     def placeholder(found: re.Match[str]) -> str:
         among, name = found.groups()
-        if among:
-            collections.add(name)
-        if not for_postgres:
-            return f"{among}(SELECT value FROM json_each(:{name}))" if among else found[0]
-        if among:
+        if not name:
+            return found[0]
+        names.append(name)
+        if not among:
+            return f"%({name})s" if for_postgres else "?"
+        collections.add(name)
+        if for_postgres:
             return f"{'= ANY' if among == 'IN ' else '!= ALL'}(%({name})s)"
-        return f"%({name})s" if name else found[0]
+        return f"{among}(SELECT value FROM json_each(?))"
 
-    statement = _NAMED.sub(placeholder, sql.replace("%", "%%") if for_postgres else sql)
-    return statement, frozenset(collections)
-
-
-def _storable(values: Mapping[str, object]) -> dict[str, Any]:
-    return {name: _storable_value(value) for name, value in values.items()}
+    text = _NAMED.sub(placeholder, sql.replace("%", "%%") if for_postgres else sql)
+    return _Statement(text, tuple(names), frozenset(collections), for_postgres)
 
 
-def _storable_value(value: object) -> object:
+def _storable(value: object) -> object:
     """PostgreSQL refuses NUL in text, and both databases refuse lone surrogates."""
     if isinstance(value, str) and (not value.isascii() or "\0" in value):
         return value.encode(errors="replace").decode().replace("\0", "\ufffd")
