@@ -6,7 +6,7 @@ in the document's text, so any range can be taken out with the formatting that s
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -60,7 +60,7 @@ class Node:
 
     @property
     def words(self) -> str:
-        return "".join(node.text for node in self.walk())
+        return self.text + "".join([child.words for child in self.children])
 
 
 def parse(source: str) -> Node:
@@ -86,7 +86,7 @@ def _literal(state: StateInline, silent: bool) -> bool:
 
 def _convert(node: SyntaxTreeNode, lines: list[str], linked: bool) -> list[Node]:
     kind, inside_link = node.type, linked or node.type in ("link", "image")
-    children = _joined(new for old in node.children for new in _convert(old, lines, inside_link))
+    children = _joined([new for old in node.children for new in _convert(old, lines, inside_link)])
     match kind:
         case "text" | "text_special":
             return _text(printable(node.content), linked)
@@ -149,8 +149,9 @@ def _with_markers(markers: list[str], items: tuple[Node, ...]) -> list[Node]:
 
 
 def _text(text: str, linked: bool) -> list[Node]:
-    pieces = [text] if linked else _BARE_URL.split(text)
-    nodes = [Node("text", text=piece) for piece in pieces]
+    if linked or "://" not in text:
+        return [Node("text", text=text)] if text else []
+    nodes = [Node("text", text=piece) for piece in _BARE_URL.split(text)]
     nodes[1::2] = [_link((url,), normalizeLink(url.text), False)[0] for url in nodes[1::2]]
     return [node for node in nodes if node.words]
 
@@ -164,8 +165,10 @@ def _link(label: tuple[Node, ...], address: str, linked: bool) -> list[Node]:
     return [*label, Node("text", text=" ("), Node("code", text=address), Node("text", text=")")]
 
 
-def _joined(nodes: Iterable[Node]) -> tuple[Node, ...]:
+def _joined(nodes: list[Node]) -> tuple[Node, ...]:
     """Join neighbouring text, so that it is escaped as the whole that a service will read."""
+    if len(nodes) < 2:
+        return tuple(nodes)
     joined: list[Node] = []
     for group, neighbours in groupby(nodes, lambda node: _JOINED_AS.get(node.kind)):
         first, *rest = neighbours
@@ -236,7 +239,7 @@ def split(root: Node, limit: int, fits: Callable[[Node], bool]) -> Iterator[Node
         while not (over := too_long(start, end)) and end < latest:
             end = min(latest, start + 2 * (end - start))
         if over:
-            end = start + bisect_left(range(start + 1, end), True, key=partial(too_long, start))
+            end = _nearly_last_to_fit(start, end, partial(too_long, start))
         if end == start:
             raise Unformattable
         reach = 2 * (end - start)
@@ -245,3 +248,12 @@ def split(root: Node, limit: int, fits: Callable[[Node], bool]) -> Iterator[Node
             end = end if too_long(start, cut) else cut
         yield _excerpt(root, start, end)
         start = end
+
+
+def _nearly_last_to_fit(start: int, end: int, too_long: Callable[[int], bool]) -> int:
+    """`start` if none does. Each try renders a piece, and the cut moves back to a break anyway."""
+    low = start
+    while end - low > 1 + (low - start) // 32:
+        middle = (low + end) // 2
+        low, end = (low, middle) if too_long(middle) else (middle, end)
+    return low

@@ -322,7 +322,7 @@ class Html:
         self._defused = str if mail else without_mentions
 
     def render(self, node: Node) -> str:
-        text = escape(self._defused(node.text), quote=False)
+        text = node.text and escape(self._defused(node.text), quote=False)
         if node.kind in ("text", "html"):
             return text.replace("\n", "<br>\n")
         if node.kind == "hr":

@@ -21,9 +21,13 @@ _MENTIONS = re.compile(rf"{_BROADCAST}|(?<![\w/])@(?=[\w*]|\Z)", re.IGNORECASE)
 
 
 def without_mentions(text: str) -> str:
-    return _MENTIONS.sub("\\g<0>\u200b", text)
+    return _defused(_MENTIONS, text)
 
 
 def without_broadcasts(text: str) -> str:
     """For places where `@name` calls nobody, so that it can stay as it is."""
-    return _BROADCASTS.sub("\\g<0>\u200b", text)
+    return _defused(_BROADCASTS, text)
+
+
+def _defused(mentions: re.Pattern[str], text: str) -> str:
+    return mentions.sub("\\g<0>\u200b", text) if "@" in text or "<!" in text else text
