@@ -111,6 +111,39 @@ async def test_a_link_swapped_in_after_the_check_leads_nowhere(
     assert "cannot be read" in await tools.refusal("read_file", path="sub/../sub/b.py")
 
 
+@pytest.mark.parametrize("swapped", ["sub", "sub/c.py", "a secret for sub/c.py"])
+async def test_what_is_swapped_in_during_a_search_is_not_searched(
+    grant, folder, docs, monkeypatch, swapped
+):
+    folder.write("docs/sub/c.py", "delta")
+    folder.write("other/sub/c.py", "not for the model")
+    tools, read = await grant({"files": "docs"}), file_search.file_text
+
+    def read_and_swap(name, *rest):
+        if name == "sub/b.py" and "secret" in swapped:
+            (folder.root / "other/sub/c.py").rename(folder.root / ".env")
+            (docs / "sub/c.py").unlink()
+            os.link(folder.root / ".env", docs / "sub/c.py")
+        elif name == "sub/b.py":
+            (docs / swapped).rename(folder.root / "moved")
+            (docs / swapped).symlink_to(folder.root / "other" / swapped)
+        return read(name, *rest)
+
+    monkeypatch.setattr(file_search, "file_text", read_and_swap)
+    found = await tools.text("search_files", pattern="gamma|model")
+    assert "gamma" in found
+    assert "model" not in found
+
+
+async def test_a_search_that_fills_its_page_leaves_no_folder_open(grant, folder, docs):
+    for name in "cde":
+        folder.write(f"docs/sub/{name}.txt", FILLER)
+    tools = await grant({"files": "docs"})
+    assert "offset=" in await tools.text("search_files", pattern="filler")
+    opened = (os.path.realpath(f"/dev/fd/{number}") for number in os.listdir("/dev/fd"))
+    assert not [path for path in opened if path.startswith(str(docs))]
+
+
 @pytest.mark.parametrize("top", [".", ".."])
 async def test_the_homes_secrets_are_hidden_under_every_name(grant, folder, top):
     root = folder.root

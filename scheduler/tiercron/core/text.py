@@ -104,6 +104,8 @@ def _sample(data: bytes) -> bytes:
 
 
 def _wrong_bytes(data: bytes, encoding: str) -> int:
+    if encoding == "utf-8" and data.isascii():
+        return 0
     with suppress(UnicodeError):
         _length(data, encoding, "strict")
         return 0

@@ -1,9 +1,10 @@
 """The work of `list_files` and `search_files`. All of it blocks."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -85,7 +86,7 @@ def search_files(
             listing.notes.append(f"Stopped after {MOST_SEARCHED >> 20} MiB; {_NARROW}.")
             break
         try:
-            file = folder.read(entry.name, MAX_INPUT)
+            file = folder.read(entry.name, MAX_INPUT, entry.parent)
             room -= len(file.data)
             text = file_text(entry.name, file.data, None)
         except Failed as error:
@@ -151,7 +152,7 @@ def _entries(
     folder: Folder, arguments: dict[str, Any], listing: Listing, unwanted: Event
 ) -> Iterator[Entry]:
     glob = (arguments.get("glob") or "*").removeprefix("./")
-    globs = {glob, glob.replace("**/", "")}
+    wanted = re.compile("|".join(translate(f"*/{g}") for g in {glob, glob.replace("**/", "")}))
     for count, entry in enumerate(folder.walk(arguments.get("path") or ".", unwanted)):
         stop_if(unwanted)
         if listing.is_full:
@@ -159,6 +160,5 @@ def _entries(
         if count == MOST_ENTRIES:
             listing.notes.append(f"Stopped after {MOST_ENTRIES:,} names; {_NARROW}.")
             return
-        name = entry.name
-        if any(fnmatchcase(f"/{name}", f"*/{each}") for each in globs):
+        if wanted.match(f"/{entry.name}"):
             yield entry

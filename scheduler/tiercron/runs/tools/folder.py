@@ -45,12 +45,21 @@ class File(NamedTuple):
     data: bytes
 
 
+class Parent(NamedTuple):
+    """A folder that a walk has open, until it goes on to the next."""
+
+    descriptor: int
+    real: str
+    secrets: set[Identity]
+
+
 class Entry(NamedTuple):
     name: str
     """From the top of the folder."""
     size: int | None
     """None for a folder."""
     is_link: bool = False
+    parent: Parent | None = None
 
 
 class TooLarge(Failed):
@@ -63,13 +72,13 @@ class Folder:
     def __init__(self, home: Home, path: Path) -> None:
         self._secrets = secret_paths(home)
         self.root = real_folder(path, self._secrets)
-        self._real_secrets = {os.path.realpath(path) for path in self._secrets}
+        self._real_secrets = tuple(os.path.join(os.path.realpath(p), "") for p in self._secrets)
         self.is_local = _is_on_a_local_disk(self.root)
         """If so, a small read cannot hang."""
 
-    def read(self, name: str, most: int) -> File:
+    def read(self, name: str, most: int, parent: Parent | None = None) -> File:
         """Raises TooLarge for a file of more than `most` bytes."""
-        descriptor, real, status = self._open(name)
+        descriptor, real, status = self._open(name, parent)
         try:
             if stat.S_ISDIR(status.st_mode):
                 raise Failed(f"{label(name)} is a folder; use list_files")
@@ -96,42 +105,48 @@ class Folder:
             return
         todo, secrets = deque([top]), identities(below(self._secrets))
         while todo:
-            try:
-                entries = sorted(self._entries(todo.popleft(), secrets, unwanted))
-            except (Failed, OSError):  # It has gone, or may not be read.
-                stop_if(unwanted)
-                continue
+            folder = todo.popleft()
+            with suppress(Failed, OSError):  # It has gone, or may not be read.
+                descriptor, real, _ = self._open(folder)
+                try:
+                    parent = Parent(descriptor, real, secrets | identities(self._secrets))
+                    for entry in sorted(self._entries(folder, parent, unwanted)):
+                        yield entry
+                        enter = entry.size is None and not entry.is_link
+                        if enter and os.path.basename(entry.name) not in NOT_ENTERED:
+                            todo.append(entry.name)
+                finally:
+                    os.close(descriptor)
+            stop_if(unwanted)
+
+    def _entries(self, folder: str, parent: Parent, unwanted: Event) -> Iterator[Entry]:
+        start = folder and f"{folder}/"
+        with os.scandir(parent.descriptor) as entries:
             for entry in entries:
-                yield entry
-                enter = entry.size is None and not entry.is_link
-                if enter and os.path.basename(entry.name) not in NOT_ENTERED:
-                    todo.append(entry.name)
+                stop_if(unwanted)
+                name = start + entry.name
+                try:
+                    if is_link := entry.is_symlink():
+                        target, _, status = self._open(name)
+                        os.close(target)
+                    else:
+                        status = entry.stat(follow_symlinks=False)
+                except (Failed, OSError):
+                    continue
+                if _identity(status) in parent.secrets:
+                    continue
+                if stat.S_ISDIR(status.st_mode):
+                    yield Entry(name, None, is_link)
+                elif stat.S_ISREG(status.st_mode):
+                    yield Entry(name, status.st_size, is_link, parent)
 
-    def _entries(self, folder: str, secrets: set[Identity], unwanted: Event) -> Iterator[Entry]:
-        descriptor, _, _ = self._open(folder)
-        try:
-            with os.scandir(descriptor) as entries:
-                for entry in entries:
-                    stop_if(unwanted)
-                    name = os.path.join(folder, entry.name)
-                    with suppress(Failed, OSError):
-                        if entry.is_symlink():
-                            target, _, status = self._open(name)
-                            os.close(target)
-                        else:
-                            status = entry.stat(follow_symlinks=False)
-                        if (status.st_dev, status.st_ino) in secrets:
-                            continue
-                        if stat.S_ISDIR(status.st_mode):
-                            yield Entry(name, None, entry.is_symlink())
-                        elif stat.S_ISREG(status.st_mode):
-                            yield Entry(name, status.st_size, entry.is_symlink())
-        finally:
-            os.close(descriptor)
-
-    def _open(self, name: str) -> tuple[int, str, os.stat_result]:
+    def _open(self, name: str, parent: Parent | None = None) -> tuple[int, str, os.stat_result]:
         """A descriptor of a regular file or a folder, its real path, and its status."""
         try:
+            if parent:
+                real = f"{parent.real.rstrip('/')}/{name.rpartition('/')[2]}"
+                self._require_allowed(real)
+                return self._open_last(real, parent.descriptor, parent.secrets)
             path = os.path.join(self.root, name)
             if ".." not in name and is_within(real := os.path.normpath(path), self.root):
                 try:
@@ -151,26 +166,35 @@ class Folder:
         except (ValueError, RecursionError):
             raise Failed("that is not a valid path") from None
 
-    def _open_real(self, real: str) -> tuple[int, str, os.stat_result]:
+    def _require_allowed(self, real: str) -> None:
         if is_kernel_path(real):
             raise Failed("is not a regular file")
-        if any(is_within(real, secret) for secret in self._real_secrets):
+        if f"{real}/".startswith(self._real_secrets):
             raise OffLimits(_PRIVATE)
+
+    def _open_real(self, real: str) -> tuple[int, str, os.stat_result]:
+        self._require_allowed(real)
         # By identity too, since a file has other names: hard links, mounts, other letter case.
         secrets = identities(self._secrets)
-        *folders, last = real.split("/")[1:]
         at, above = os.open("/", _THROUGH), self.root.count("/") - 1
         try:
-            for depth, name in enumerate(folders):
+            for depth, name in enumerate(real.split("/")[1:-1]):
                 at, parent = os.open(name, _THROUGH, dir_fd=at), at
                 os.close(parent)
                 if depth >= above and _identity(os.fstat(at)) in secrets:
                     raise OffLimits(_PRIVATE)
-            # To open a device or a pipe can already act on it.
-            _require_ordinary(os.stat(last or ".", dir_fd=at, follow_symlinks=False))
-            descriptor = os.open(last or ".", _READ, dir_fd=at)
+            return self._open_last(real, at, secrets)
         finally:
             os.close(at)
+
+    def _open_last(
+        self, real: str, at: int, secrets: set[Identity]
+    ) -> tuple[int, str, os.stat_result]:
+        """`at` is the descriptor of the folder that it is in."""
+        last = real.rpartition("/")[2] or "."
+        # To open a device or a pipe can already act on it.
+        _require_ordinary(os.stat(last, dir_fd=at, follow_symlinks=False))
+        descriptor = os.open(last, _READ, dir_fd=at)
         try:
             _require_ordinary(status := os.fstat(descriptor))
             if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
