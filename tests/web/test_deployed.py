@@ -81,7 +81,9 @@ def test_two_daemons_show_each_others_runs_and_the_truth_when_one_dies(postgres,
             assert {board.get(path).status_code for path in PAGES} == {200}
 
         lost = start(east, "long")
-        until(lambda: homes["east"].runs(f"id = {lost} AND status = 'running'"))
+        # Killed before its command has begun, the run would wait for another daemon.
+        begun = "SELECT 1 FROM steps WHERE run_id = %s AND status = 'started'"
+        until(lambda: homes["east"].rows(begun, lost))
         daemons["west"].kill()
         daemons["west"].wait()
         # This spares the test the 15 seconds that the dead daemon's lease has left.
