@@ -135,6 +135,35 @@ def test_a_missing_field_is_not_false(expression, output):
         holds(expression, {"output": output})
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "item.title | tojson",
+        "item.title | round",
+        "[item.title]",
+        "{'a': item.title} | tojson",
+        "[item] | map(attribute='title') | list",
+        "'{:.2f}'.format(item.title)",
+        "'text'.title",
+    ],
+)
+def test_a_missing_field_is_named_wherever_it_stands(expression):
+    with pytest.raises(Failed, match="`title`, which is missing"):
+        render("{{ " + expression + " }}", {"item": {}})
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        ("rows | map(attribute='n')", "[1, 2]"),
+        ("rows | map(attribute='n') | tojson", "[1, 2]"),
+        ("{'b': slot, 'a': none} | tojson", '{"a": null, "b": "2027-03-04T05:00:00+00:00"}'),
+    ],
+)
+def test_lazy_lists_and_times_are_written_as_their_values(expression, text):
+    assert render("{{ " + expression + " }}", {"rows": [{"n": 1}, {"n": 2}], "slot": SLOT}) == text
+
+
 def test_delivery_paths(tmp_path):
     def path(source):
         return delivery_path(tmp_path, source, {"slot": SLOT})

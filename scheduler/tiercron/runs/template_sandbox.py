@@ -35,6 +35,8 @@ class _Missing(UndefinedError):
 
 class _Undefined(StrictUndefined):
     __slots__ = ()
+    # Jinja would write `[Undefined]` for a list that holds it, and give a TypeError for the rest.
+    __repr__ = __format__ = __index__ = __abs__ = __round__ = Undefined._fail_with_undefined_error
 
     @property
     def _undefined_message(self) -> str:
@@ -142,7 +144,15 @@ def _as_data(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-_JINJA = _Sandbox(undefined=_Undefined, keep_trailing_newline=True)
+def _in_text(value: Any) -> Any:
+    """Python would write a method, or a filter's lazy result, as its address in memory."""
+    if callable(value):
+        _as_data(value)  # Says which field is missing.
+    return list(value) if isinstance(value, Iterator) else value
+
+
+_JINJA = _Sandbox(undefined=_Undefined, keep_trailing_newline=True, finalize=_in_text)
+_JINJA.policies["json.dumps_kwargs"] = {"sort_keys": True, "default": _as_data}
 del _JINJA.globals["lipsum"]
 _JINJA.filters["verdict"] = _verdict
 _JINJA.tests.update(silent=is_silent, asleep=is_asleep)
@@ -158,12 +168,10 @@ class _Encoded(str):
 def _in_path(value: Any) -> str:
     if isinstance(value, datetime):
         return value.isoformat()
-    return "" if value is None else str(value)
+    return "" if value is None else str(_in_text(value))
 
 
 def _in_url(value: Any) -> str:
-    if callable(value):
-        _as_data(value)  # Says which field is missing.
     return value if isinstance(value, _Encoded) else _Encoded(quote(_in_path(value), safe=""))
 
 
