@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import field
-from hashlib import sha256
 from typing import Self
 from urllib.parse import urlsplit
 
 from tiercron.config.variables import Expansion
 from tiercron.core.errors import Failed
 from tiercron.core.frozen import frozen
+from tiercron.core.hashes import text_hash
 from tiercron.core.redaction import known_secrets, redact
 
 _REFERENCE = re.compile("\n([0-9a-f]{8})\n")  # No URL or header has a line break of its own.
@@ -59,7 +59,7 @@ class HttpRequest:
         return _REFERENCE.sub(lambda found: secrets[found[1]], text)
 
     def _reference(self, secret: str) -> str:
-        return sha256((self.idempotency_key + secret).encode(errors="replace")).hexdigest()[:8]
+        return text_hash(self.idempotency_key + secret, 8)
 
 
 def origin_of(url: str, env: Mapping[str, str]) -> str:

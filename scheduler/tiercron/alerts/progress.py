@@ -2,9 +2,9 @@
 
 import json
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Self
 
+from tiercron.core.hashes import text_hash
 from tiercron.store.tables import OutboxMessage
 
 MOST_COPIES = 3
@@ -98,4 +98,4 @@ class Recipients:
 
 
 def _fingerprint(value: object) -> str:
-    return sha256(ascii(value).encode()).hexdigest()[:12]
+    return text_hash(ascii(value), 12)

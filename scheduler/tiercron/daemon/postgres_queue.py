@@ -11,7 +11,6 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from hashlib import sha256
 from typing import Any, cast
 
 import psycopg
@@ -21,6 +20,7 @@ from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
 from psycopg_pool import AsyncConnectionPool
 
+from tiercron.core.hashes import text_hash
 from tiercron.core.logs import log
 from tiercron.store import postgres
 from tiercron.store.connection import Connection
@@ -169,4 +169,4 @@ async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
 
 def _queue_name(label: str) -> str:
     """It becomes part of a NOTIFY channel's name, which has room for 40 bytes of it."""
-    return f"label-{sha256(label.encode()).hexdigest()[:32]}" if label else "any"
+    return f"label-{text_hash(label, 32)}" if label else "any"

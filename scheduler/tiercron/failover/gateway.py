@@ -3,13 +3,13 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from hashlib import sha256
 from itertools import zip_longest
 from typing import TYPE_CHECKING, TypeVar
 
 from tiercron.alerts.tracker import IncidentTracker
 from tiercron.config.home import Home
 from tiercron.core.errors import Blocked, Failed, NotNow, UsageError
+from tiercron.core.hashes import text_hash
 from tiercron.core.messages import Hop, Reply, Request
 from tiercron.core.outcomes import Failure, Outcome
 from tiercron.failover.call import PROBE, Answer, Call, Caller, NoLocalModel, TooLongForNow
@@ -259,4 +259,4 @@ def _outgoing(request: Request, clean: Request | None) -> Iterator[tuple[str, st
 def _rejected_as(call: Call, hop: Hop) -> str:
     tools = map(repr, call.request.tools)
     text = "\0".join([*call.request.texts(), repr(call.request.params), *tools])
-    return f"{sha256(text.encode(errors='replace')).hexdigest()[:16]}:{hop}"
+    return f"{text_hash(text, 16)}:{hop}"

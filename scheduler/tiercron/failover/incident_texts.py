@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 from datetime import tzinfo
-from hashlib import sha256
 from shlex import quote
 
 from tiercron.alerts.subjects import Kind
 from tiercron.config.provider import Provider
 from tiercron.core.clock import wall
+from tiercron.core.hashes import text_hash
 from tiercron.core.messages import Hop
 from tiercron.core.outcomes import Failure, Outcome
 from tiercron.failover.keys import Key
@@ -113,7 +113,7 @@ def refusal(hop: Hop, failure: Failure) -> str:
         "",
         failure.detail.replace(hop.model, ""),
     )
-    return f"refusal:{hop.provider} {failure.status} {sha256(words.encode()).hexdigest()[:12]}"
+    return f"refusal:{hop.provider} {failure.status} {text_hash(words, 12)}"
 
 
 def budget_sums(refusal: BudgetRefusal, usd: float) -> str:

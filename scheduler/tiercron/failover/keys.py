@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import field
-from hashlib import sha256
 
 from tiercron.config.home import Home
 from tiercron.config.provider import Provider
 from tiercron.core.frozen import frozen
+from tiercron.core.hashes import text_hash
 from tiercron.store.database import read_if_any
 from tiercron.store.keys import stored_keys
 from tiercron.store.tables import StoredKey
@@ -34,7 +34,7 @@ class Key:
 
 
 def fingerprint(secret: str) -> str:
-    return sha256(secret.encode(errors="replace")).hexdigest()[:16]
+    return text_hash(secret, 16)
 
 
 def own_keys(home: Home, provider: Provider, stored: Iterable[StoredKey]) -> tuple[Key, ...]:

@@ -4,9 +4,9 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from hashlib import sha256
 
 from tiercron.core.errors import Failed
+from tiercron.core.hashes import text_hash
 from tiercron.core.messages import Hop, Image, JsonFormat, Message, Request
 from tiercron.core.outcomes import APPROVAL
 from tiercron.core.tokens import likely_tokens
@@ -187,7 +187,7 @@ class SideTasks:
             if len(piece) <= longest:
                 try:
                     # Named by its text, so that it is found again however the rest is cut.
-                    name = sha256(f"{instruction}{piece}".encode(errors="replace")).hexdigest()[:10]
+                    name = text_hash(f"{instruction}{piece}", 10)
                     async with locks[name]:  # Equal pieces are one step.
                         return await self._call(task, f"{key}/{name}", _about(instruction, piece))
                 except TooLong:

@@ -1,9 +1,9 @@
 """A cache breakpoint after the text that many requests begin with, where one must be asked for."""
 
 import re
-from hashlib import sha256
 
 from tiercron.config.presets import Quirks
+from tiercron.core.hashes import text_hash
 from tiercron.core.messages import Request
 from tiercron.core.tokens import likely_tokens
 from tiercron.providers.formats.parts import Json
@@ -41,7 +41,7 @@ def mark(body: Json, request: Request, api: str, quirks: Quirks) -> None:
         flag = {"prompt_cache_breakpoint": {"mode": "explicit"}}
     if not is_long(request):
         return
-    name = sha256(_text(request).encode(errors="replace")).hexdigest()
+    name = text_hash(_text(request))
     hints = cache_hints(name, model, api, quirks)
     if "prompt_cache_key" in hints:  # It sends the requests to the machine that has the cache.
         body.setdefault("prompt_cache_key", hints["prompt_cache_key"])

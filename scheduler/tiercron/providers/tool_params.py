@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from hashlib import sha256
 from typing import Any
 
 from tiercron.config.presets import Quirks
+from tiercron.core.hashes import text_hash
 from tiercron.core.messages import Request, ToolCall
 from tiercron.providers.formats.parts import Json
 
@@ -49,7 +49,7 @@ def _choice(stated: Any) -> tuple[str, str]:
 def cache_hints(conversation: str, model: str, api: str, quirks: Quirks) -> Json:
     """What makes the provider keep this request for the next one, where that must be asked for."""
     if api != "anthropic" and quirks.cache_key:
-        return {"prompt_cache_key": sha256(conversation.encode()).hexdigest()[:32]}
+        return {"prompt_cache_key": text_hash(conversation, 32)}
     known = quirks.cache_control and re.match(quirks.cache_control, model)
     if (known and (api == "anthropic" or quirks.routing)) or (
         api == "anthropic" and "claude" in model

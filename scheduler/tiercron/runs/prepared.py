@@ -1,12 +1,12 @@
 """What follows from a job's file and the settings alone. It is worked out once for all its runs."""
 
 import json
-from hashlib import sha256
 from typing import Self
 
 from tiercron.config.job import Job, UrlInput
 from tiercron.config.settings import Settings
 from tiercron.core.frozen import frozen
+from tiercron.core.hashes import text_hash
 from tiercron.core.messages import JsonFormat
 from tiercron.routing.plan import Plan, plan_route
 from tiercron.runs import templates
@@ -34,7 +34,7 @@ class PreparedJob:
         """Changes with anything that may cure a failed item: the file, or a local model."""
         plan = self.plan
         local = plan.settings.profile(plan.job.agent).sensitivity.local_only_model
-        return _hash(f"{self.recipe} {self.version} {local}")[:16]
+        return text_hash(f"{self.recipe} {self.version} {local}", 16)
 
     @classmethod
     def of(cls, settings: Settings, job: Job) -> Self:
@@ -46,7 +46,7 @@ class PreparedJob:
         reads = bool(job.input_names or looks_back_at)
         return cls(
             plan_route(settings, job),
-            _hash(json.dumps(shaping, sort_keys=True, default=str))[:16],
+            text_hash(json.dumps(shaping, sort_keys=True, default=str), 16),
             version_of(job),
             looks_back_at,
             reads,
@@ -56,8 +56,4 @@ class PreparedJob:
 
 
 def version_of(job: Job) -> str:
-    return _hash(job.source)[:32]
-
-
-def _hash(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()
+    return text_hash(job.source, 32)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import inf
@@ -10,21 +9,11 @@ from math import inf
 from tiercron.alerts import runs as run_alerts
 from tiercron.alerts.subjects import Kind
 from tiercron.config.job import Job
-from tiercron.core.errors import (
-    Blocked,
-    Failed,
-    NotNow,
-    StoreError,
-    TiercronError,
-    UsageError,
-    without_quotes,
-)
+from tiercron.core.errors import Blocked, Failed, NotNow, StoreError, TiercronError, UsageError
 from tiercron.core.frozen import frozen
 from tiercron.core.logs import log
-from tiercron.core.outcomes import WITH_OUTPUT, Status, ending_warning
-from tiercron.core.redaction import REDACTED, describe, redact
+from tiercron.core.outcomes import Status
 from tiercron.engine.assembly import Engine
-from tiercron.failover.call import NoLocalModel
 from tiercron.llm.structured import strip_fences
 from tiercron.runs import prompt
 from tiercron.runs.commit import NEEDS_ALERT, Committed, Ending, commit
@@ -33,8 +22,8 @@ from tiercron.runs.delivery.run_delivery import Delivery
 from tiercron.runs.job_run import JobRun, MakeOutput
 from tiercron.runs.memory import Memory, RunMemory
 from tiercron.runs.prepared import PreparedJob
+from tiercron.runs.results import doubts_about, inspect_failure, result_of, without_details
 from tiercron.store import batches, runs, steps
-from tiercron.store.incidents import IncidentEvent
 from tiercron.store.outputs import NO_ITEMS, UNCHANGED
 from tiercron.store.owners import PollState
 from tiercron.store.runs import RunResult
@@ -155,7 +144,7 @@ class Runner:
             log("run.taken_over", logging.WARNING, run=row.id, job=row.job)
             return result
         result = committed.result
-        if result.status != Status.WAITING or _without_details(result.reason) != _without_details(
+        if result.status != Status.WAITING or without_details(result.reason) != without_details(
             row.reason
         ):
             level = logging.WARNING if result.status in NEEDS_ALERT else logging.INFO
@@ -212,7 +201,7 @@ class Runner:
             batches=run.caller.discounts.awaited if run.caller.discounts else None,
             settings=settings,
             recovered=items.recovered,
-            doubts=_doubts(row, run, result.status),
+            doubts=doubts_about(row, run, result.status),
         )
 
     def _prepare(self, job: Job) -> PreparedJob:
@@ -235,21 +224,21 @@ class Runner:
                     self._attended(run, by_hand) if by_hand else run_job(run, force=False)
                 )
             shortfall = run.items.shortfall
-            return _result(row, run, Status.PARTIAL if shortfall else Status.OK, shortfall), sent
+            return result_of(row, run, Status.PARTIAL if shortfall else Status.OK, shortfall), sent
         except Skipped as error:
-            return _result(row, run, Status.SKIPPED, error), Delivery()
+            return result_of(row, run, Status.SKIPPED, error), Delivery()
         except NotNow as error:
             # A route may have come back while this run was still on its way here.
             returned = self._pools.returns != returns and not error.waits_for
             wake_at = clock() if returned else error.retry_at
-            result = _result(row, run, Status.WAITING, error)
+            result = result_of(row, run, Status.WAITING, error)
             return replace(
                 result, wake_at=wake_at, output=None, waits_for=error.waits_for
             ), Delivery()
         except StoreError:
             raise
         except TiercronError as error:
-            await _inspect_failure(run, failure := error)
+            await inspect_failure(run, failure := error)
         except TimeoutError:
             failure = Failed("the deadline passed while it ran")
             if run.memory.cut_short:
@@ -267,7 +256,7 @@ class Runner:
         finally:
             self._working.pop((row.id, row.claim), None)
         status = Status.BLOCKED if isinstance(failure, Blocked) else Status.FAILED
-        return _result(row, run, status, failure), Delivery()
+        return result_of(row, run, status, failure), Delivery()
 
     async def _attended(self, run: JobRun, by_hand: ByHand) -> Delivery:
         until, said = self._runtime.clock() + by_hand.wait, ""
@@ -276,7 +265,7 @@ class Runner:
 
         def waiting(error: NotNow | None) -> None:
             nonlocal said
-            if error and said != (said := _without_details(str(error))):
+            if error and said != (said := without_details(str(error))):
                 by_hand.say(f"waiting: {error}")
 
         async def attempt() -> Delivery:
@@ -338,72 +327,3 @@ class Runner:
         for _, limit in filter(None, map(self._working.get, claims)):
             if not limit.expired():
                 limit.reschedule(0)
-
-
-def _doubts(row: Run, run: JobRun, status: Status) -> list[IncidentEvent]:
-    if status == Status.WAITING:
-        return []
-    found = [run_alerts.unknown_action(row)] if run.unknown_action and status in WITH_OUTPUT else []
-    if run.items.vanished:
-        found.append(run_alerts.items_vanished(row.job, run.items.vanished))
-    return found
-
-
-def _without_details(reason: str | None) -> str:
-    """A reason for waiting, less the times and details that differ from try to try."""
-    return re.sub(r" \(.*?\)| until [^;]*", "", reason or "")
-
-
-async def _inspect_failure(run: JobRun, error: TiercronError) -> None:
-    """What a failure quotes may make its run sensitive."""
-    caller = run.caller
-    if isinstance(error, NoLocalModel):
-        caller.sensitive_reason = error.sensitive_reason
-    elif isinstance(error, Failed):
-        told = "\n".join([error.output, *error.quotes])
-        await run.gateway.inspect(caller, told, run.job.agent, "the output")
-        if REDACTED in told and caller.scan and not caller.sensitive_reason:
-            caller.sensitive_reason = f"{error.secret or describe('')} was in the output"
-
-
-def _result(row: Run, run: JobRun, status: Status, error: TiercronError | None = None) -> RunResult:
-    made, failed = run.output, error if isinstance(error, Failed) else None
-    output, passed = (failed and failed.output) or made.get("text"), made.get("passed", [])
-    notes, items = [str(error)] if error else [], run.items
-    if status in WITH_OUTPUT or notes == [NO_ITEMS]:
-        said = notes[0] if notes else ""
-        notes += [*passed, *run.notes, *(note for note in run.notices if note not in said)]
-    if status in WITH_OUTPUT and run.caller.discounts:
-        notes += run.caller.discounts.notes()
-    if status not in WITH_OUTPUT and run.job.is_agent:
-        from tiercron.runs.agent.calls import actions_so_far
-
-        notes += actions_so_far(run)
-    if status in WITH_OUTPUT and (ending := made.get("unknown_ending")):
-        notes.append(ending_warning(ending))
-    if row.interruptions and status in (Status.OK, *NEEDS_ALERT):
-        times = "once" if row.interruptions == 1 else f"{row.interruptions} times"
-        notes.append(f"it was interrupted {times}, and started again")
-    reason = "; ".join(notes)
-    if failed and run.caller.sensitive_reason and any(failed.quotes):
-        if status not in WITH_OUTPUT:  # Only `show` prints a sensitive run's output.
-            output = f"{reason}\n{output or ''}"
-        reason = without_quotes(reason, failed)
-    ok, not_ok, blocked = items.counts or (None, None, None)
-    return RunResult(
-        status,
-        redact(reason) or None,
-        None if run.job.command else run.plan.usual.tier,
-        made.get("model"),
-        bool(passed),
-        run.caller.sensitive_reason or (runs.SOME_ITEMS if items.any_sensitive else None),
-        run.digest,
-        output=output and redact(output),
-        causes="\n".join(failed.causes) if failed else None,
-        has_steps=bool(run.stored) or row.has_steps,
-        job_version=run.prepared.version,
-        items_ok=ok,
-        items_failed=not_ok,
-        items_blocked=blocked,
-        items_left=sum(listed.left for listed in items.lists.values()) or None,
-    )

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 from typing import Self
 
 from tiercron.core.errors import Blocked, Failed, NotNow
 from tiercron.core.frozen import frozen
+from tiercron.core.hashes import text_hash
 from tiercron.core.message_forms import message_to_json
 from tiercron.core.messages import Request
 from tiercron.core.outcomes import StepKind, StepStatus
@@ -38,7 +38,7 @@ _in_order = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 def digest_of(*facts: object) -> str:
-    return sha256(_in_order(facts).encode()).hexdigest()[:32]
+    return text_hash(_in_order(facts), 32)
 
 
 @frozen

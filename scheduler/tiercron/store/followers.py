@@ -7,9 +7,9 @@ follower gets one more run, with a suffix on its key and a step that names those
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from hashlib import sha256
 
 from tiercron.config.job import Job
+from tiercron.core.hashes import text_hash
 from tiercron.core.outcomes import Trigger
 from tiercron.store import steps
 from tiercron.store.connection import Connection
@@ -62,7 +62,7 @@ def start(
 
 def _start_again(conn: Connection, cause: Run, job: Job, keys: Sequence[str], now: float) -> None:
     listed = json.dumps(keys)
-    key = f"{cause.id}+{sha256(listed.encode()).hexdigest()[:8]}"
+    key = f"{cause.id}+{text_hash(listed, 8)}"
     if not find(conn, job.name, Trigger.AFTER, key):
         queue(conn, [triggered(job, Trigger.AFTER, key, cause.slot, now)])
         run = find(conn, job.name, Trigger.AFTER, key)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from contextlib import AsyncExitStack
-from hashlib import sha256
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -13,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from tiercron.config.job import PAYLOAD, Job
 from tiercron.core.errors import StoreError
+from tiercron.core.hashes import text_hash
 from tiercron.core.logs import log
 from tiercron.daemon.service import Daemon
 from tiercron.store import steps, webhooks
@@ -68,7 +68,7 @@ class Hooks:
         payload = steps.given(f"input/{PAYLOAD}", document, self._runtime.clock())
         key = headers.get("idempotency-key") or headers.get("x-github-delivery")
         # A hash fits any database's index, however long or odd the key is.
-        event = Event(job, sha256(key.encode()).hexdigest() if key else None, payload)
+        event = Event(job, text_hash(key) if key else None, payload)
         run = await self._commit(event)
         if isinstance(run, EventRefusal):
             raise HTTPException(*_REFUSALS[run])

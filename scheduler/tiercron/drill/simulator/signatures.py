@@ -1,8 +1,8 @@
 """The ids and signatures that the simulator hands out. It keeps no record: each can be derived."""
 
 import json
-from hashlib import sha256
 
+from tiercron.core.hashes import text_hash
 from tiercron.drill.simulator.exchange import Received
 
 THOUGHT = "Simulated thought."
@@ -35,4 +35,4 @@ def thought_signature(got: Received) -> str:
 
 
 def _digest(*values: object) -> str:
-    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+    return text_hash(json.dumps(values, sort_keys=True))

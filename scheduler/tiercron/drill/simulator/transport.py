@@ -14,7 +14,7 @@ def in_memory(handle: Handler, own_host: str) -> httpx.AsyncBaseTransport:
         url = request.url
         # A drill keeps the home's real addresses, so there the client says whom it is calling.
         provider = None if url.host == own_host else request.extensions.get("provider", url.host)
-        target, headers = url.raw_path.decode(), dict(request.headers)
+        target, headers = url.raw_path.decode(), {"host": url.netloc.decode(), **request.headers}
         response = await handle(request.method, target, headers, request.content, provider)
         await response.wait()
         if response.drop:

@@ -3,9 +3,10 @@
 import asyncio
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Hop, Message, Request
@@ -103,13 +104,14 @@ class Agent:
             text = await run.vetted(await self._hooks.after_conversation(run, *about), "the output")
         if edited and run.has_acted:
             run.notes.append(_EDITED)
+        calls = list(_finished_calls(run))
         return {
             "text": text,
             "model": str(turn.hop),
             "passed": list(conversation.passed.values()),
             "unknown_ending": turn.result["unknown_ending"],
-            "troubles": _call_problems(_outcomes(run)),
-            "unknown_action": _has_unknown_action(run),
+            "troubles": _call_problems(calls),
+            "unknown_action": _has_unknown_action(calls),
         }
 
     def _conversation(
@@ -145,29 +147,36 @@ def _text(message: Message) -> str:
     return "\n\n".join(message.texts())
 
 
-def _outcomes(run: JobRun) -> list[tuple[str, str, bool]]:
-    """Of each finished call: its tool, its outcome, and whether it was more than a read."""
-    return [
-        (name, json.loads(step.result)["outcome"], step.digest == ACTION)
-        for key, step in run.stored.items()
-        if (name := tool_of(key)) and run.is_done(key)
-    ]
+class _FinishedCall(NamedTuple):
+    tool: str
+    outcome: str
+    acted: bool
+    """It was more than a read."""
+    told: bool
+    """It was cut short, and the run's failure said so before `retry` ended it with no text."""
 
 
-def _has_unknown_action(run: JobRun) -> bool:
-    """One that `retry` has marked so has no text. It does not count, since its run told of it."""
-    done = (step for key, step in run.stored.items() if step.digest == ACTION and run.is_done(key))
-    results = (json.loads(step.result) for step in done)
-    return any(r.get("outcome") == CallOutcome.UNKNOWN and r.get("text") != "" for r in results)
+def _finished_calls(run: JobRun) -> Iterator[_FinishedCall]:
+    for key, step in run.stored.items():
+        if (name := tool_of(key)) and run.is_done(key):
+            result = json.loads(step.result)
+            told = result.get("text") == ""
+            yield _FinishedCall(name, result["outcome"], step.digest == ACTION, told)
 
 
-def _call_problems(calls: list[tuple[str, str, bool]]) -> list[str]:
+def _has_unknown_action(calls: list[_FinishedCall]) -> bool:
+    return any(
+        call.acted and call.outcome == CallOutcome.UNKNOWN and not call.told for call in calls
+    )
+
+
+def _call_problems(calls: list[_FinishedCall]) -> list[str]:
     """What the owner is told of calls that were not made or did not work, whatever the model says.
 
     A search that finds nothing is ordinary, so a read-only tool's errors count only if all fail.
     """
     outcomes, acting = defaultdict[str, Counter[str]](Counter), set[str]()
-    for name, outcome, acted in calls:
+    for name, outcome, acted, _ in calls:
         outcomes[name][outcome] += 1
         acting |= {name} if acted else set()
     problems = []

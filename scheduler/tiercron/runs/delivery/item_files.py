@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from hashlib import sha256
 
 from tiercron.config.job import FileDelivery
+from tiercron.core.hashes import text_hash
 from tiercron.runs.delivery import run_delivery
 from tiercron.runs.delivery.http_delivery import storable
 from tiercron.runs.delivery.rows import Row, RowMaker, Rows
@@ -60,7 +60,7 @@ def with_distinct_paths(
         path = message.path or ""
         if path.casefold() in taken:  # In any letter case, since macOS ignores it.
             stem, ending = os.path.splitext(path)
-            path = f"{stem}-{sha256(key.encode(errors='replace')).hexdigest()[:8]}{ending}"
+            path = f"{stem}-{text_hash(key, 8)}{ending}"
             renamed += 1
         taken.add(path.casefold())
         messages.append(replace(message, path=path))

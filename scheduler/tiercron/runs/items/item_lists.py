@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tiercron.core.errors import Failed, NotNow
+from tiercron.core.hashes import text_hash
 from tiercron.core.items import Item
 from tiercron.core.redaction import describe_first, known_secrets, redact
 from tiercron.routing.masking import is_passphrase
@@ -55,7 +56,7 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _short_hash(key: str) -> str:
-    return sha256(key.encode(errors="replace")).hexdigest()[:12]
+    return text_hash(key, 12)
 
 
 class Selection:
@@ -167,7 +168,7 @@ class Selection:
 
     def _storable(self, key: str) -> str:
         secret = any(secret in key for secret in self._secrets)
-        return sha256(key.encode(errors="replace")).hexdigest()[:32] if secret else key
+        return text_hash(key, 32) if secret else key
 
     def take_left(self) -> bytes:
         return bytes(self._left_lines)

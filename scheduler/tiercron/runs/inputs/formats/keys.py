@@ -1,12 +1,12 @@
 """The key that identifies an item from run to run, and repeats within one list."""
 
-import hashlib
 import json
 import re
 from typing import Any
 
 from tiercron.config.job import Format
 from tiercron.core.errors import Failed
+from tiercron.core.hashes import text_hash
 from tiercron.core.items import Item, ItemSink
 from tiercron.runs.inputs import feeds
 from tiercron.runs.inputs.formats.quoting import listed, quoted
@@ -161,4 +161,4 @@ def _printable(key: str) -> str:
 
 def _digest(text: str) -> str:
     """Starts with a letter, so that it is never taken for a number."""
-    return "h" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:23]
+    return "h" + text_hash(text, 23)

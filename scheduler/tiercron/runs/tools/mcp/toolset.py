@@ -6,13 +6,13 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from hashlib import sha256
 
 from mcp import types
 
 from tiercron.alerts.subjects import Kind
 from tiercron.config.mcp import McpGrant, McpServer
 from tiercron.core.errors import Failed, NotNow
+from tiercron.core.hashes import text_hash
 from tiercron.core.messages import Tool
 from tiercron.core.outcomes import Status
 from tiercron.core.redaction import redact
@@ -45,7 +45,7 @@ def offered_name(server: str, tool: str) -> str:
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if safe == name and len(name) <= _LONGEST_NAME:
         return name
-    return f"{safe[: _LONGEST_NAME - 9]}_{sha256(tool.encode()).hexdigest()[:8]}"
+    return f"{safe[: _LONGEST_NAME - 9]}_{text_hash(tool, 8)}"
 
 
 def offer(name: str, server: McpServer, tool: types.Tool) -> OfferedTool:
