@@ -15,6 +15,7 @@ from tiercron.cli.common import (
     print_table,
     say,
 )
+from tiercron.cli.statuses import status_cell
 from tiercron.cli.times import near
 from tiercron.config.home import Home
 from tiercron.config.problems import known
@@ -81,7 +82,7 @@ def runs(
                     str(run.id),
                     run.job,
                     short_time(run.slot, zone),
-                    records.status_cell(run),
+                    status_cell(run),
                     run.model or "",
                     run.reason or "",
                 )

@@ -7,7 +7,7 @@ import click
 
 from tiercron.cli.common import home_root, json_option, print_json, print_table, say
 from tiercron.cli.history import known_job
-from tiercron.cli.records import COLOURS
+from tiercron.cli.statuses import COLOURS
 from tiercron.config.catalog import Watcher
 from tiercron.core.clock import iso
 from tiercron.core.errors import UsageError

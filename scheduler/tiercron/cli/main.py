@@ -50,7 +50,7 @@ _SECTIONS = {
     },
     "The morning after": {
         "status": ("status", "Say how the daemon, the jobs and the pools are."),
-        "jobs": ("status", "List the jobs with their last outcome and next slot."),
+        "jobs": ("jobs", "List the jobs with their last outcome and next slot."),
         "runs": ("history", "List runs, newest first."),
         "show": ("show", "Show one run with its steps, attempts and output."),
         "items": ("items", "List a job's items, or have some done again."),

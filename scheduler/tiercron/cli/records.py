@@ -9,7 +9,6 @@ from tiercron.cli.item_names import read_names
 from tiercron.config.home import Home
 from tiercron.core.clock import iso
 from tiercron.core.messages import Usage
-from tiercron.core.outcomes import LOST
 from tiercron.store import run_details, runs
 from tiercron.store.batches import BatchView
 from tiercron.store.database import Database
@@ -22,19 +21,10 @@ from tiercron.store.wording import (
     item_counts,
     lateness,
     message_state,
-    status_notes,
 )
 
 if TYPE_CHECKING:
     from tiercron.failover.overview import KeyView
-
-COLOURS = {"ok": "green", "done": "green", "waiting": "yellow", "partial": "yellow"}
-COLOURS |= dict.fromkeys(LOST, "red")
-
-
-def status_cell(run: Run) -> tuple[str, str]:
-    colour = "yellow" if run.degraded else COLOURS.get(run.status, "")
-    return ", ".join([run.status, *status_notes(run)]), colour
 
 
 def usage_json(usage: Usage) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from tiercron.cli.common import (
     say,
 )
 from tiercron.cli.show import print_message, print_section
+from tiercron.cli.statuses import status_cell
 from tiercron.cli.times import instant
 from tiercron.cli.transcript_view import print_awaiting
 from tiercron.cli.work import with_engine
@@ -175,7 +176,7 @@ def backfill(name: str, first: str, last: str, wait: float | None, as_json: bool
     zone = job.timezone or home.settings.timezone
 
     def show(number: int, count: int, run: Run) -> None:
-        status, colour = records.status_cell(run)
+        status, colour = status_cell(run)
         line = f"{number}/{count} {wall(run.slot, zone)}: run {run.id}: {status}"
         say("; ".join(filter(None, (line, run.reason))), colour or None, err=True)
 
@@ -257,7 +258,7 @@ def report(
     else:
         if run.output and with_output:
             say(run.output.rstrip("\n"), err=run.status not in WITH_OUTPUT)
-        status, colour = records.status_cell(run)
+        status, colour = status_cell(run)
         only_asks = record.awaiting and run.items_ok is None  # The lines below say it better.
         parts = f"run {run.id}: {status}", run.model, None if only_asks else run.reason
         say("; ".join(filter(None, parts)), colour or None, err=True)

@@ -8,7 +8,8 @@ from math import ceil
 
 from tiercron.cli.common import print_table, say
 from tiercron.cli.item_names import item_of, name_of
-from tiercron.cli.records import COLOURS, delivery_lines, question_lines, status_cell
+from tiercron.cli.records import delivery_lines, question_lines
+from tiercron.cli.statuses import COLOURS, status_cell
 from tiercron.cli.transcript_view import print_awaiting, print_transcript
 from tiercron.core.clock import span, wall
 from tiercron.core.outcomes import ITEM_STEPS, OPENING, OUTPUT, TURNS, Trigger

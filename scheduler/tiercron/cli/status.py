@@ -1,4 +1,4 @@
-"""How things stand: `status` and `jobs`."""
+"""The `status` command: how things stand."""
 
 import sys
 from collections.abc import Sequence
@@ -9,18 +9,16 @@ import click
 
 from tiercron.alerts.notices import in_brief
 from tiercron.alerts.subjects import Kind
-from tiercron.cli import records
-from tiercron.cli.common import home_root, json_option, listed_names, print_json, print_table, say
+from tiercron.cli.common import home_root, json_option, listed_names, print_json, say
 from tiercron.config.catalog import Catalog, Watcher
-from tiercron.config.job import Job
 from tiercron.config.variables import only_unset
-from tiercron.core.clock import iso, span, system_clock, wall
+from tiercron.core.clock import iso, span, wall
 from tiercron.health.timetables import slot_after
 from tiercron.health.verdict import UNLISTED, State, Topic, foremost
-from tiercron.store import batches, incidents, keys, pauses, reports
+from tiercron.store import batches, incidents, keys
 from tiercron.store.database import Database
 from tiercron.store.pauses import Pauses
-from tiercron.store.wording import batch_state, destination, short_time
+from tiercron.store.wording import batch_state, destination
 
 _MOST_LINES = 10
 _UNLISTED = *UNLISTED, Topic.NO_DAEMON, Topic.BATCH
@@ -58,6 +56,8 @@ def status(as_json: bool) -> None:
     )
     upcoming = min(((at, name) for at, name in slots if at), default=None)
     if as_json:
+        from tiercron.cli import records
+
         print_json(
             {
                 "verdict": health.verdict.state,
@@ -163,61 +163,3 @@ def _by_end(paused: Sequence[str], held: Pauses) -> list[tuple[str, float | None
     for name in paused:
         names.setdefault(held.until(name), []).append(name)
     return [(listed_names(its), until) for until, its in names.items()]
-
-
-@click.command()
-@json_option
-def jobs(as_json: bool) -> None:
-    """List the jobs with their model, last outcome and next slot."""
-    from tiercron.routing.plan import plan_route
-
-    catalog, now = Watcher(home_root()).catalog, system_clock()
-    home, zone = catalog.home, catalog.home.settings.timezone
-    with Database.of(home) as database:
-        last, paused = database.read(reports.last_runs, now), database.read(pauses.read, now)
-
-    def route(job: Job) -> tuple[str | None, str | None]:
-        if job.prompt is None:
-            return job.tier, job.model and str(job.model)
-        plan = plan_route(home.settings, job)
-        return plan.tier, str(plan.model) if plan.model else None
-
-    def next_slot(job: Job) -> float | None:
-        return paused.next_slot(job, zone)
-
-    listed = [(job, *route(job), last.get(job.name)) for job in catalog.jobs.values()]
-    if as_json:
-        print_json(
-            [
-                {"name": job.name, "schedule": job.schedule and str(job.schedule)}
-                | {"timezone": str(job.timezone or zone), "tier": tier, "model": model}
-                | {"enabled": job.enabled, "paused": job.name in paused}
-                | {"paused_until": iso(paused.until(job.name), zone)}
-                | {"next": iso(next_slot(job), job.timezone or zone)}
-                | {
-                    "last": run
-                    and {"id": run.id, "slot": iso(run.slot, zone), "status": run.status}
-                }
-                for job, tier, model, run in listed
-            ]
-        )
-    elif not catalog.names:
-        say(f"No jobs yet. A job is a YAML file in {home.root / 'jobs'}.")
-    else:
-        print_table(
-            ("Job", "Schedule", "Uses", "Last", "Next"),
-            (
-                (
-                    job.name,
-                    job.started_by + (f" ({job.timezone})" if job.timezone else ""),
-                    "a command" if job.command else job.plugin or f"{model or 'no model'} ({tier})",
-                    records.status_cell(run) if run else "",
-                    paused.in_words(job.name, zone)
-                    or short_time(next_slot(job), zone)
-                    or ("" if job.enabled else "off"),
-                )
-                for job, tier, model, run in listed
-            ),
-        )
-    for error in catalog.broken.values():
-        say(error, "red", err=True)
