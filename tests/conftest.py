@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,11 @@ pytest_plugins = [
     "tests.support.no_network",
     "tests.support.no_skips",
 ]
+
+
+def pytest_configure():
+    """A script's background job ignores SIGINT, and so would the processes that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

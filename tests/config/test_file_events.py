@@ -22,6 +22,10 @@ def relink(link, target):
 
 @pytest.fixture
 def home(tmp_path):
+    try:
+        file_events.FileEvents(tmp_path, ".", ()).close()
+    except OSError:
+        pytest.skip("the temporary folder is not known to be on a disk that has file events")
     put(tmp_path / "v1/tiercron.yaml", "")
     for number in range(catalog._FEW_FILES):
         put(tmp_path / f"v1/jobs/other-{number}.yaml", "command: x")

@@ -97,7 +97,7 @@ class HomeFolder:
         return json.loads(self.cli(*args, "--json", code=code).stdout)
 
     def rows(self, sql, *values):
-        with closing(sqlite3.connect(self.root / "state/tiercron.db", timeout=30)) as db:
+        with closing(sqlite3.connect(self.root / "state/tiercron.db", timeout=30)) as db, db:
             db.row_factory = sqlite3.Row
             return [dict(row) for row in db.execute(sql, values)]
 

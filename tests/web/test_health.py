@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.web.boards import BREAKFAST, DAY, HOUR, MIDNIGHT, open_board, store_run
+from tiercron.cli import jobs
 from tiercron.cli import status as command
 from tiercron.daemon.lock import sole_daemon
 from tiercron.store import confirmations, incidents, outbox, outputs, retention, slots
@@ -308,11 +309,11 @@ async def test_a_variable_that_only_the_daemon_has_breaks_no_file(folder, views,
 
 
 async def test_a_run_made_ahead_of_its_slot_hides_no_later_failure(folder, board, monkeypatch):
-    monkeypatch.setattr(command, "home_root", lambda: folder.root)
-    monkeypatch.setattr(command, "system_clock", lambda: BREAKFAST)
+    monkeypatch.setattr(jobs, "home_root", lambda: folder.root)
+    monkeypatch.setattr(jobs, "system_clock", lambda: BREAKFAST)
     board.run("repo-digest", THREE + 7 * DAY, trigger="manual")
     board.run("repo-digest", THREE, "failed")
-    listed = json.loads(CliRunner().invoke(command.jobs, ["--json"], env=folder.environ).stdout)
+    listed = json.loads(CliRunner().invoke(jobs.jobs, ["--json"], env=folder.environ).stdout)
     assert [job["last"]["status"] for job in listed if job["last"]] == ["failed"]
     assert "failed today 03:00" in await board.text("/jobs")
 
