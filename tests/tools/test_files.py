@@ -64,6 +64,30 @@ async def test_it_lists_reads_and_searches(grant, docs):
     assert not tools.mark
 
 
+@pytest.mark.parametrize(
+    ("glob", "names"),
+    [
+        ("*.{py,txt}", "a.txt sub/b.py"),
+        ("./**/*.{py, {md,csv}}", "sub/b.py x,y.md"),
+        ("*.txt, *.py", "a.txt sub/b.py"),
+        ("!*.{py,md}", "a.txt sub/"),
+        ("*.*,!sub/*", "a.txt x,y.md"),
+        ("x,y.md", "x,y.md"),
+    ],
+)
+async def test_globs_as_models_write_them(grant, folder, docs, glob, names):
+    folder.write("docs/x,y.md", "delta")
+    tools = await grant({"files": "docs"})
+    assert sorted((await tools.text("list_files", glob=glob)).split()) == names.split()
+
+
+async def test_a_glob_that_matches_nothing_or_too_much_is_told_of(grant, docs):
+    tools = await grant({"files": "docs"})
+    said = await tools.text("search_files", pattern="alpha", glob="*.(txt|py)")
+    assert "No name matches the glob" in said
+    assert "over 100 choices" in await tools.refusal("list_files", glob="{a,b}" * 30)
+
+
 async def test_a_missing_folder_fails_the_run(grant):
     for path, cause in ("gone", "there is no folder"), ("state", "no tool may see"):
         with pytest.raises(Failed, match=f"tools.files: .*{cause}"):

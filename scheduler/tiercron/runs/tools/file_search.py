@@ -1,10 +1,8 @@
 """The work of `list_files` and `search_files`. All of it blocks."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from fnmatch import translate
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -16,6 +14,7 @@ from tiercron.core.process import MAX_INPUT
 from tiercron.runs.inputs.files import file_text, label, stop_if
 from tiercron.runs.tools.excerpts import WholeText
 from tiercron.runs.tools.folder import Entry, Folder, TooLarge
+from tiercron.runs.tools.globs import glob_matcher
 from tiercron.runs.tools.toolset import MOST_SHOWN
 
 PAGE = MOST_SHOWN - 1000
@@ -151,8 +150,8 @@ def _compiled(pattern: str) -> Any:
 def _entries(
     folder: Folder, arguments: dict[str, Any], listing: Listing, unwanted: Event
 ) -> Iterator[Entry]:
-    glob = (arguments.get("glob") or "*").removeprefix("./")
-    wanted = re.compile("|".join(translate(f"*/{g}") for g in {glob, glob.replace("**/", "")}))
+    glob = arguments.get("glob") or "*"
+    is_wanted, matched = glob_matcher(glob), glob == "*"
     for count, entry in enumerate(folder.walk(arguments.get("path") or ".", unwanted)):
         stop_if(unwanted)
         if listing.is_full:
@@ -160,5 +159,8 @@ def _entries(
         if count == MOST_ENTRIES:
             listing.notes.append(f"Stopped after {MOST_ENTRIES:,} names; {_NARROW}.")
             return
-        if wanted.match(f"/{entry.name}"):
+        if is_wanted(entry.name):
+            matched = True
             yield entry
+    if not matched:
+        listing.notes.append("No name matches the glob. Write it as *.py, *.{py,md} or !*.md.")

@@ -35,7 +35,11 @@ _PATH = {"type": "string", "maxLength": 4096}
 _OFFSET = {"type": "integer", "minimum": 0, "description": "To go on, as a result tells you."}
 _WHERE = {
     "path": _PATH | {"description": "Only this folder or file."},
-    "glob": {"type": "string", "maxLength": 200, "description": "Only names such as *.py."},
+    "glob": {
+        "type": "string",
+        "maxLength": 200,
+        "description": "Only names such as *.py or *.{js,ts}.",
+    },
     "offset": _OFFSET,
 }
 
