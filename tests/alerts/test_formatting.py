@@ -218,6 +218,12 @@ def test_formatting_changes_no_fact(fact):
     assert not re.search(r"(?<![^\W_])([*_])\S.*?\S\1(?![^\W_])", re.sub("`.*?`", "", slack))
 
 
+def test_titles_of_links_and_words_after_a_fence_are_kept():
+    root = document.parse('[a](https://a.example "one") ![b](c.png "two")\n```disk is full\n3\n```')
+    text = markup.MailText().render(root)
+    assert text == "a (https://a.example) (one) Image: b (c.png) (two)\n\ndisk is full\n3"
+
+
 def test_signs_before_lines_are_kept():
     assert markup.MailText().render(document.parse("+ a\n- b")).split() == ["+", "a", "-", "b"]
 

@@ -96,12 +96,15 @@ def _convert(node: SyntaxTreeNode, lines: list[str], linked: bool) -> list[Node]
             text = node.content.replace("\n", " ")
             return [Node("code" if kind == "code_inline" else "html", text=text)]
         case "fence" | "code_block":
-            return [Node("fence", text=node.content.rstrip("\n"))]
+            # One word after the opening fence names a language. More are the writer's own.
+            words = [node.info.strip()] if len(node.info.split()) > 1 else []
+            return [Node("fence", text="\n".join([*words, node.content]).rstrip("\n"))]
         case "link":
-            return _link(children, str(node.attrs["href"]), linked)
+            return [*_link(children, str(node.attrs["href"]), linked), *_title(node)]
         case "image":
             label = Node("text", text="Image: " if children else "Image")
-            return _link(_joined([label, *children]), str(node.attrs["src"]), linked)
+            link = _link(_joined([label, *children]), str(node.attrs["src"]), linked)
+            return [*link, *_title(node)]
         case "inline" | "thead" | "tbody":
             return list(children)
         case "table" if node.map and _loses_cells(lines[slice(*node.map)], children[0]):
@@ -119,6 +122,11 @@ def _convert(node: SyntaxTreeNode, lines: list[str], linked: bool) -> list[Node]
         case "th" | "td":
             return [Node(kind, children, detail=str(node.attrs.get("style", "")))]
     return [Node(kind, children)]
+
+
+def _title(link: SyntaxTreeNode) -> list[Node]:
+    title = printable(str(link.attrs.get("title", "")))
+    return [Node("text", text=f" ({title})")] if title else []
 
 
 def _counts_up(numbered: SyntaxTreeNode) -> bool:
