@@ -163,6 +163,23 @@ def test_run_beside_the_daemon_and_a_killed_run_disturb_nothing(folder, sim):
     assert (len(sim.sent(provider="b")), sim.messages) == (1, [])
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_run_by_hand_that_is_cut_short_while_it_acts_is_told_of(folder, sim, number):
+    folder.job(command="test -e begun || { touch begun; sleep 60; }")
+    argv = folder.argv("run", "job")
+    with subprocess.Popen(argv, env=folder.environ, stderr=subprocess.PIPE, text=True) as by_hand:
+        until((folder.root / "begun").exists)
+        by_hand.send_signal(number)
+        said = by_hand.stderr.read()
+    if number == signal.SIGKILL:
+        folder.rows("UPDATE owners SET lease_until = 0")
+        folder.cli("run", "job")
+    else:
+        assert "run 1: interrupted: its process stopped during its step `output`" in said
+    told = ["run 1, during its step `output`" in message.body for message in sim.messages]
+    assert told == ([] if number == signal.SIGINT else [True])
+
+
 def test_the_heartbeat_stops_while_an_alert_cannot_be_sent(folder, sim):
     folder.settings(
         heartbeat={"url": sim.route("/ping", "ok"), "every": "1s"}, alerts={"group_wait": "0"}

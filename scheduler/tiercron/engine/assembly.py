@@ -26,7 +26,7 @@ from tiercron.store.connection import Connection
 from tiercron.store.database import Database, StateLost, StoreDown
 from tiercron.store.owners import PollState
 from tiercron.store.runtime import Runtime
-from tiercron.store.tables import Owner
+from tiercron.store.tables import Owner, Run
 from tiercron.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -65,6 +65,10 @@ class Engine:
         self.lease_until = -inf
         """Until then, no other process takes over what this one has claimed."""
         self.polling: asyncio.Task[None]
+        self.stopped_by_hand = False
+        """A person has pressed Ctrl-C, and so needs no alert for the runs that this cuts short."""
+        self.cut_short: list[Run] = []
+        """Once a command's engine is closed, the runs that it had not ended."""
         self._last: PollState | None = None
         self._renewed = -inf
         self._renew_every = max(_RENEW_EVERY, world.poll)
@@ -148,8 +152,28 @@ class Engine:
         # had ended. Live processes get one round to renew theirs.
         steady = now - self._renewed < self._renew_every * 3
         if steady or starting_alone:
-            recover(conn, owners.survivors(conn, runtime.owner, now, daemons=steady), now)
+            living = owners.survivors(conn, runtime.owner, now, daemons=steady)
+            self._tell_of(conn, recover(conn, living, now), now)
         return now
+
+    def _tell_of(self, conn: Connection, interrupted: list[Run], now: float) -> None:
+        """A run by hand has an exit status, so it needs an alert only if it may have half acted."""
+        told = [r for r in interrupted if not r.manual or (runs.was_acting(r) and not r.trial)]
+        run_alerts.report(conn, [run_alerts.interrupted(run) for run in told], now)
+        if told:
+            self.tracker.reported = True
+
+    def _end_own_runs(self, conn: Connection) -> list[Run]:
+        now = self._clock()
+        ended = runs.recover(conn, owners.others(conn, self.runtime.owner), now)
+        self._tell_of(
+            conn, [run for run in ended if not (self.stopped_by_hand and run.manual)], now
+        )
+        return ended
+
+    def _leave(self, conn: Connection) -> None:
+        now = self._clock()
+        self._tell_of(conn, recover(conn, owners.leave(conn, self.runtime.owner), now), now)
 
     async def _flush_outbox(self, within: float) -> None:
         """The lease is kept up meanwhile, or another process would send the same messages."""
@@ -169,25 +193,21 @@ class Engine:
         runtime.store.patient = False
         try:
             await self.gateway.logins.close()
+            if not self._daemon:  # Now, so that this process sends their alert.
+                self.cut_short = await runtime.store.write(self._end_own_runs)
             if self.tracker.reported and not (self._daemon or self.outbox.has_posted):
                 await self.tracker.announce(wait=False)
             await self._flush_outbox(flush_within)
-            await runtime.store.write(_leave, runtime.owner, self._clock())
+            await runtime.store.write(self._leave)
         except StoreError as error:
             log("store.down", logging.ERROR, cause=str(error))
 
 
-def recover(conn: Connection, living: list[str], now: float) -> None:
-    """Take back what dead owners had claimed."""
+def recover(conn: Connection, living: list[str], now: float) -> list[Run]:
+    """Take back what dead owners had claimed. Returns the runs that have failed by that."""
     spending.forfeit(conn, living)
     outbox.recover(conn, living)
-    # Whoever ended a run that they had started by hand knows of it.
-    failed = [run for run in runs.recover(conn, living, now) if not run.manual]
-    run_alerts.report(conn, [run_alerts.interrupted(run) for run in failed], now)
-
-
-def _leave(conn: Connection, owner: str, now: float) -> None:
-    recover(conn, owners.leave(conn, owner), now)
+    return runs.recover(conn, living, now)
 
 
 @asynccontextmanager

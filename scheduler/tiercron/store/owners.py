@@ -69,6 +69,10 @@ def survivors(conn: Connection, me: str, now: float, *, daemons: bool) -> list[s
     return conn.column("SELECT id FROM owners")
 
 
+def others(conn: Connection, owner: str) -> list[str]:
+    return conn.column("SELECT id FROM owners WHERE id != :id", id=owner)
+
+
 def leave(conn: Connection, owner: str) -> list[str]:
     """Delete this owner, and return the rest."""
     conn.execute("DELETE FROM owners WHERE id = :id", id=owner)

@@ -27,6 +27,7 @@ NEWEST_FIRST = "ORDER BY runs.slot DESC, runs.id DESC"
 SOME_ITEMS = "some of its items are sensitive"
 
 _MOST_INTERRUPTIONS = 10
+_INTERRUPTED, _DURING = "interrupted: its process stopped ", "during its step"
 """With no item or turn done between. A run that takes the daemon down is not paid for all night."""
 _LET_GO = "owner = NULL, claim = NULL"
 
@@ -334,9 +335,13 @@ def recover(conn: Connection, living: Collection[str], now: float) -> list[Run]:
     """
     conn.execute(query, living=living, now=now)
     step = f"(SELECT min(steps.key) FROM {acting})"
-    when = f"coalesce('during its step `' || {step} || '`', 'before the run had ended')"
-    why = "interrupted: its process stopped "
-    return close_runs(conn, lost, Status.FAILED, why, now, detail=when, living=living)
+    when = f"coalesce('{_DURING} `' || {step} || '`', 'before the run had ended')"
+    return close_runs(conn, lost, Status.FAILED, _INTERRUPTED, now, detail=when, living=living)
+
+
+def was_acting(run: Run) -> bool:
+    """Whether `recover` has failed it in a command, a plugin or an agent's action."""
+    return (run.reason or "").startswith(_INTERRUPTED + _DURING)
 
 
 def end_of_wait(conn: Connection, job: str) -> str | None:
