@@ -1,3 +1,4 @@
+import csv
 import re
 import subprocess
 import sys
@@ -8,8 +9,9 @@ import pytest
 from tiercron.config.job import Job
 from tiercron.core.errors import Failed
 from tiercron.runs.delivery.file_paths import delivery_path
+from tiercron.runs.delivery.rows import Rows
 from tiercron.runs.template_checks import problems
-from tiercron.runs.templates import build_prompt, holds, mentions, render
+from tiercron.runs.templates import build_prompt, holds, mentions, render, value_of
 
 SLOT = datetime(2027, 3, 4, 5, tzinfo=UTC)
 
@@ -145,6 +147,8 @@ def test_a_missing_field_is_not_false(expression, output):
         "[item] | map(attribute='title') | list",
         "'{:.2f}'.format(item.title)",
         "'text'.title",
+        "'a' ~ 'text'.title",
+        "'%s' | format('text'['title'])",
     ],
 )
 def test_a_missing_field_is_named_wherever_it_stands(expression):
@@ -157,11 +161,26 @@ def test_a_missing_field_is_named_wherever_it_stands(expression):
     [
         ("rows | map(attribute='n')", "[1, 2]"),
         ("rows | map(attribute='n') | tojson", "[1, 2]"),
+        ("'\"<' + rows[0] | tojson + 'a' | safe", '"<{"n": 1}a'),
+        ("'text'.title() ~ ('text'.title | default(slot.date()))", "Text2027-03-04"),
         ("{'b': slot, 'a': none} | tojson", '{"a": null, "b": "2027-03-04T05:00:00+00:00"}'),
     ],
 )
 def test_lazy_lists_and_times_are_written_as_their_values(expression, text):
     assert render("{{ " + expression + " }}", {"rows": [{"n": 1}, {"n": 2}], "slot": SLOT}) == text
+
+
+def test_a_times_method_without_brackets_is_an_error():
+    with pytest.raises(Failed, match=r"write `date\(\)`"):
+        render('{{ "r-" ~ slot.date }}', {"slot": SLOT})
+
+
+@pytest.mark.parametrize("filter", ["tojson", "join('\", \"') | safe", "join(', ') | e"])
+def test_a_column_is_one_cell_whatever_filter_made_it(filter):
+    rows = Rows(["tags", "n"], csv=True)
+    rows.add({"tags": value_of("{{ tags | " + filter + " }}", {"tags": ["a", "b"]}), "n": 1})
+    tags = render("{{ tags | " + filter + " }}", {"tags": ["a", "b"]})
+    assert list(csv.reader(rows.text().splitlines())) == [["tags", "n"], [tags, "1"]]
 
 
 def test_delivery_paths(tmp_path):

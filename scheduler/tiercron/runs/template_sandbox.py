@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from functools import lru_cache, wraps
+from inspect import isroutine
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, UndefinedErro
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, Undefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import htmlsafe_json_dumps, missing
 
 from tiercron.core.errors import Failed
 from tiercron.core.frozen import frozen
@@ -31,6 +33,10 @@ class _TooBig(Exception):
 
 class _Missing(UndefinedError):
     """Carries the bare name: Jinja's own message may quote data."""
+
+
+class _NotCalled(UndefinedError):
+    """Carries the name of a time's method."""
 
 
 class _Undefined(StrictUndefined):
@@ -87,12 +93,20 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return obj[attribute]
         if isinstance(obj, Mapping):
             return self.getitem(obj, attribute)
-        return super().getattr(obj, attribute)
+        return self._unless_a_method(obj, attribute, super().getattr(obj, attribute))
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         if not isinstance(obj, Mapping):
-            return super().getitem(obj, argument)
+            return self._unless_a_method(obj, argument, super().getitem(obj, argument))
         return obj[argument] if argument in obj else self.undefined(obj=obj, name=argument)
+
+    def _unless_a_method(self, obj: Any, name: Any, value: Any) -> Any:
+        """`output.title` of plain text is missing, although `output.title()` can be called."""
+        if not (isinstance(name, str) and callable(value) and isroutine(value)):
+            return value
+        return self.undefined(
+            obj=obj, name=name, exc=_NotCalled if isinstance(obj, date) else _Missing
+        )
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
         if formatter := super().wrap_str_format(value):
@@ -101,9 +115,14 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(obj, Undefined):
-            if isinstance(obj._undefined_obj, Mapping) and obj._undefined_name in _DICT_METHODS:
-                obj = getattr(obj._undefined_obj, obj._undefined_name)
-        elif isinstance(subject := getattr(obj, "__self__", None), str | int):
+            owner, name = obj._undefined_obj, str(obj._undefined_name)
+            if isinstance(owner, Mapping):
+                obj = getattr(owner, name) if name in _DICT_METHODS else obj
+            elif owner is not missing:
+                obj = super().getattr(owner, name)
+        if isinstance(obj, Undefined):
+            obj._fail_with_undefined_error()
+        if isinstance(subject := getattr(obj, "__self__", None), str | int):
             _guard(obj.__name__, subject, args, kwargs)
         return super().call(context, obj, *args, **kwargs)
 
@@ -120,17 +139,16 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _verdict(value: Any) -> bool:
-    # `output.title` of plain text is a method, which is true although the field is missing.
-    if value and callable(value):
-        raise _Missing(getattr(value, "__name__", ""))
-    # So is a filter's lazy result, even when it selects nothing.
-    return bool(list(value) if isinstance(value, Iterator) else value)
+    """A filter's lazy result would be true even when it selects nothing."""
+    return bool(_in_text(value))
 
 
 def _as_data(value: Any) -> Any:
     """An expression's value as JSON data."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, int):
         return value
+    if isinstance(value, str):
+        return str(value)  # Jinja's own kind of text would escape whatever is added to it.
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Undefined):
@@ -144,17 +162,20 @@ def _as_data(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
+def _to_json(value: Any, indent: int | None = None) -> str:
+    return str(htmlsafe_json_dumps(value, indent=indent, sort_keys=True, default=_as_data))
+
+
 def _in_text(value: Any) -> Any:
-    """Python would write a method, or a filter's lazy result, as its address in memory."""
+    """Python would write a function, or a filter's lazy result, as its address in memory."""
     if callable(value):
         _as_data(value)  # Says which field is missing.
     return list(value) if isinstance(value, Iterator) else value
 
 
 _JINJA = _Sandbox(undefined=_Undefined, keep_trailing_newline=True, finalize=_in_text)
-_JINJA.policies["json.dumps_kwargs"] = {"sort_keys": True, "default": _as_data}
 del _JINJA.globals["lipsum"]
-_JINJA.filters["verdict"] = _verdict
+_JINJA.filters.update(verdict=_verdict, tojson=_to_json, safe=str)
 _JINJA.tests.update(silent=is_silent, asleep=is_asleep)
 for _name in "center", "indent", "batch", "slice", "format", "replace":
     _JINJA.filters[_name] = _guarded(_name, _JINJA.filters[_name])
@@ -284,6 +305,8 @@ def _explained(error: Exception, source: str) -> Failed:
             name = str(error)
             what = f"`{name}`" if name.isidentifier() and name in source else "a value"
             return Failed(f"the template uses {what}, which is missing")
+        case _NotCalled():
+            return Failed(f"the template uses `{error}` of a time; write `{error}()`")
         case _TooBig() | MemoryError():
             return Failed("the template would make too much text, or loop too often")
         case SecurityError():
