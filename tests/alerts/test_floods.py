@@ -3,6 +3,8 @@
 import logging
 from itertools import count
 
+import pytest
+
 from tests.support.homes import KEYS
 from tests.support.night import DAY, HOUR, virtual
 from tiercron.drill.simulator import Response
@@ -35,6 +37,19 @@ async def test_six_jobs_that_a_provider_refuses_alike_make_one_alert_and_one_not
     assert [title for title in night.titles if "recovered" in title] == [
         "tiercron: job j0 recovered (+5 more)"
     ]
+
+
+@pytest.mark.parametrize("status", [404, 503])
+@virtual
+async def test_jobs_that_one_source_fails_make_one_alert(night, sim, status):
+    urls = [sim.route(path, Response(status=status)) for path in ("/a", "/b")]
+    for number, url in enumerate([urls[0]] * 3 + urls[1:]):
+        inputs = {f"page{number}": {"url": url}}
+        night.job(f"j{number}", schedule=f"{number * 15} 1 * * *", inputs=inputs, deadline="10m")
+    async with night.daemon():
+        await night.until(4 * HOUR)
+    assert night.titles == ["tiercron: job j0 failed", "tiercron: job j3 failed"]
+    assert len(night.rows("SELECT * FROM incidents")) == 4
 
 
 @virtual

@@ -593,14 +593,32 @@ async def test_rows_that_all_failed_and_are_gone_are_counted_and_are_no_recovery
 
 
 @virtual
-async def test_a_bad_row_that_is_taken_out_raises_no_alert(night):
+async def test_a_failed_row_that_the_next_export_lacks_is_told_of(night):
     triage(night)
     tickets(night, 1, 2, t2="poison")
     async with night.daemon():
         await night.until(3 * HOUR)
-        tickets(night, 1)
-        await night.until(2 * DAY)
-    assert night.titles == ["tiercron: job job left items undone", "tiercron: job job recovered"]
+        tickets(night, 3, 4, t4="poison")
+        await night.until(DAY + 3 * HOUR)
+    told = ["left items undone", "has lost items from a source"]
+    assert night.titles[:2] == [f"tiercron: job job {what}" for what in told]
+    assert "`tiercron retry 1`" in night.messages[1].body
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"title": "{{ output.label }}"}, {"deliver": [{"file": "{{ output.label }}.md"}]}]
+)
+@virtual
+async def test_answers_that_could_not_be_delivered_are_not_paid_for_again(night, wrong):
+    triage(night, **wrong)
+    tickets(night, 1, 2, 3)
+    async with night.daemon():
+        await night.until(12 * DAY)
+        triage(night)
+        await night.until(13 * DAY)
+    assert statuses(night) == ["failed"] * 12 + ["ok"]
+    assert night.runs()[0]["reason"].startswith(("title: the template", "file: the template"))
+    assert keys(night) == [1, 2, 3] and len(asked(night)) == 3
 
 
 @pytest.mark.parametrize(("second", "lost"), [([7, 8, 9], True), ([3, 4, 9], False)])
@@ -614,3 +632,4 @@ async def test_a_new_export_without_the_rows_left_for_later_is_told_of(night, se
         await night.until(DAY + 3 * HOUR)
     said = "no longer lists the items that run 1 left for later runs (3)"
     assert [said in message.body for message in night.messages] == [True] * lost
+    assert lost or "no longer lists at least 1 of the items" in night.runs()[1]["reason"]

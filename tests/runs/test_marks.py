@@ -1,6 +1,8 @@
 """A sensitive run's mark follows its output, and its errors quote nothing of it."""
 
 import asyncio
+import json
+import shlex
 import subprocess
 
 import pytest
@@ -31,6 +33,7 @@ def diary(folder):
         ("true", {"command": "head -c 40 out/*.md"}),
         ("true", {"command": "grep -rho Zebracorn ./out"}),
         ("echo 'cat out/*' > s.sh", {"command": "sh s.sh"}),
+        (f"echo '{json.dumps([{'text': NOTE}])}' > copy.json", {"file": "copy.json"}),
     ],
 )
 def test_the_mark_follows_a_file_that_we_wrote(diary, sim, before, source):
@@ -38,6 +41,34 @@ def test_the_mark_follows_a_file_that_we_wrote(diary, sim, before, source):
     diary.job(inputs={"notes": source}, sensitive=False)
     assert "the sensitive job diary wrote" in diary.json("run", "job", code=3)["reason"]
     assert sim.requests == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"command": "cat out/day.md; exit 1"},
+        {"command": "cat out/day.md >&2; exit 1", "format": "lines"},
+        {"file": "out/day.md", "format": "json"},
+    ],
+)
+def test_an_input_that_fails_on_such_a_file_marks_its_run(diary, source):
+    diary.job(inputs={"notes": source})
+    run = diary.json("run", "job", code=1)
+    assert "Zebracorn" not in run["reason"]
+    assert run["sensitive"] or "Zebracorn" not in json.dumps(run)
+    assert run["sensitive"] or "file" in source
+
+
+@pytest.mark.parametrize("as_list", [{}, {"format": "lines"}])
+@pytest.mark.parametrize(
+    ("arguments", "code"), [("runs --json", 3), ("show 1 --output", 3), ("runs", 0)]
+)
+def test_a_command_that_has_tiercron_print_a_sensitive_run(folder, sim, arguments, code, as_list):
+    folder.job("diary", command="echo Ann is ill", sensitive=True)
+    folder.cli("run", "diary")
+    folder.job(inputs={"night": {"command": shlex.join(folder.argv(*arguments.split()))} | as_list})
+    assert folder.json("run", "job", code=code)["sensitive"] == bool(code)
+    assert ["Ann" in got.text for got in sim.requests] == ([] if code else [False])
 
 
 REPORT = """\

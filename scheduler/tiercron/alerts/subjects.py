@@ -1,5 +1,6 @@
 """What an incident can be about. A subject is written `kind:name`."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 
@@ -37,3 +38,11 @@ ABOUT_ITS_JOBS = (Kind.INTERRUPTED, Kind.MISSED, Kind.WAITING)
 def split(subject: str) -> tuple[Kind, str]:
     kind, _, name = subject.partition(":")
     return Kind(kind), name
+
+
+REFUSAL, BAD_INPUT = "refusal:", "input:"
+"""How the causes begin that are no incidents, and only let jobs share an alert."""
+
+
+def any_incident(causes: Iterable[str]) -> bool:
+    return any(not cause.startswith((REFUSAL, BAD_INPUT)) for cause in causes)

@@ -66,6 +66,7 @@ def runs(
         found = database.read(run_search.find, limit + 1, *only, outputs=as_json)
         found, cut = found[:limit], len(found) > limit
         made = {run.id: database.read(requests_of, run.id) for run in found if as_json}
+        records.pass_on_marks(database, found if as_json else ())
     if as_json:
         print_json(
             [records.run_json(run, made[run.id].listed, zone, made[run.id].usage) for run in found]

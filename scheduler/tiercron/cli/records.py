@@ -1,5 +1,6 @@
 """Stored records as programs and people read them."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import tzinfo
@@ -9,7 +10,7 @@ from tiercron.cli.item_names import read_names
 from tiercron.config.home import Home
 from tiercron.core.clock import iso
 from tiercron.core.messages import Usage
-from tiercron.store import run_details, runs
+from tiercron.store import marks, run_details, runs
 from tiercron.store.batches import BatchView
 from tiercron.store.database import Database
 from tiercron.store.keys import Cooldown
@@ -89,7 +90,15 @@ def read_runs(home: Home, run_ids: Iterable[int]) -> list[RunDetails]:
             record = database.read(run_details.read, database.read(runs.get, run_id))
             names = database.read(read_names, record, [call.key for call in record.awaiting])
             found.append(replace(record, item_names=names))
+        pass_on_marks(database, [record.run for record in found])
     return found
+
+
+def pass_on_marks(database: Database, printed: Iterable[Run]) -> None:
+    """If this process is a job's command, its run is as sensitive as what is printed to it."""
+    sensitive = next((run for run in printed if run.sensitive_reason), None)
+    if sensitive and (job := os.environ.get("TIERCRON_JOB")):
+        database.write(marks.mark_running, job, sensitive.id)
 
 
 def step_json(step: Step, zone: tzinfo) -> dict[str, Any]:

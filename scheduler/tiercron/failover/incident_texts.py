@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import tzinfo
 from shlex import quote
 
-from tiercron.alerts.subjects import Kind
+from tiercron.alerts.subjects import REFUSAL, Kind
 from tiercron.config.provider import Provider
 from tiercron.core.clock import wall
 from tiercron.core.hashes import text_hash
@@ -113,7 +113,7 @@ def refusal(hop: Hop, failure: Failure) -> str:
         "",
         failure.detail.replace(hop.model, ""),
     )
-    return f"refusal:{hop.provider} {failure.status} {text_hash(words, 12)}"
+    return f"{REFUSAL}{hop.provider} {failure.status} {text_hash(words, 12)}"
 
 
 def budget_sums(refusal: BudgetRefusal, usd: float) -> str:
@@ -130,6 +130,7 @@ def over_budget(refusal: BudgetRefusal, usd: float) -> IncidentEvent:
     body = (
         f"For {cap.period}, {budget_sums(refusal, usd)}. Such requests are not sent.\n"
         f"Fix: raise `budget.{period}_usd` in {file}, or lower `params.max_tokens`. "
+        "Then `tiercron retry RUN` goes on with a run that it stopped. "
         "`tiercron usage` shows where the money went."
     )
     title = f"the {period} budget of {whose} is reached"

@@ -24,19 +24,19 @@ async def output(run: JobRun, digest: str) -> Document:
         try:
             result = await program(notes)
         except Failed as error:
-            await _judge(run, error.output)
+            await _judge(run, error.output, "")
             raise
-        await _judge(run, result["text"])
+        await _judge(run, result["text"], result.get("stderr", ""))
         return result | {"text": redact(result["text"])}
 
     return await run.step(OUTPUT, StepKind.TOOL, work, digest=digest, repeatable=job.rerun)
 
 
-async def _judge(run: JobRun, text: str) -> None:
+async def _judge(run: JobRun, text: str, stderr: str) -> None:
     job, caller = run.job, run.caller
-    if text and not caller.sensitive_reason:
-        found = await file_marks.of_read(run, "the output", Read(text), job.command or job.args)
-        caller.sensitive_reason = found
+    if (text or stderr) and not caller.sensitive_reason:
+        read, command = Read(text, stderr=stderr), job.command or job.args
+        caller.sensitive_reason = await file_marks.of_read(run, "the output", read, command)
     await run.gateway.inspect(caller, text, job.agent, "the output")
 
 

@@ -54,6 +54,14 @@ def render(source: str, values: Mapping[str, Any], place: Literal["text", "url"]
     return template.render(values) if template else source
 
 
+def render_setting(setting: str, source: str, values: Mapping[str, Any]) -> str:
+    """Like `render`, with the setting's name in any error."""
+    try:
+        return render(source, values)
+    except Failed as error:
+        raise Failed(f"{setting}: {error}") from None
+
+
 def value_of(source: str, values: Mapping[str, Any]) -> Any:
     """Like `render`, but a lone `{{ expression }}` keeps its type."""
     template = compile_if_tagged(source)
@@ -81,9 +89,14 @@ def looks_back_at(job: Job) -> tuple[str, ...]:
     )
 
 
+def address_of(spec: Input) -> str | tuple[str, ...]:
+    """An input's path or URLs. Empty for a command or a job."""
+    return getattr(spec, _ADDRESS.get(type(spec), ""), "")
+
+
 def _addresses(spec: Input) -> list[str]:
     """An input's path or URLs that are templates. One that names no time may hold any braces."""
-    written = getattr(spec, _ADDRESS.get(type(spec), ""), "")
+    written = address_of(spec)
     return list(filter(_NAMES_A_TIME.search, [written] if isinstance(written, str) else written))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tiercron.core.errors import UsageError
 from tiercron.core.frozen import frozen
-from tiercron.core.outcomes import ItemStatus
+from tiercron.core.outcomes import WITH_OUTPUT, ItemStatus
 from tiercron.store.connection import Connection
 from tiercron.store.sql import insert, upsert
 from tiercron.store.tables import ItemState, Run
@@ -97,19 +97,25 @@ def last_list(conn: Connection, job: str, key: str, run_id: int | None) -> LastL
     return next(map(LastList._make, conn.tuples(query, job=job, key=key, run=run_id or 0)), None)
 
 
-def undelivered_before(conn: Connection, run: Run) -> list[int]:
+def undelivered_before(conn: Connection, run: Run, *, also_failed: bool = False) -> list[int]:
     """The job's latest runs, oldest first, that have steps and stopped before they counted items.
 
     A run that went through its whole list has used what those before it had answered.
+    `also_failed` adds the runs that had answers, and failed as they made their deliveries.
     """
+
+    def stopped(each: Run) -> bool:
+        failed_late = each.items_ok and each.status not in WITH_OUTPUT
+        return each.items_ok is None or bool(also_failed and failed_late)
+
     query = f"""
-        SELECT id, items_ok, items_left, has_steps FROM runs
+        SELECT id, status, items_ok, items_left, has_steps FROM runs
         WHERE job = :job AND id < :id AND NOT trial AND started_at > 0
         ORDER BY slot DESC LIMIT {_RUNS_TO_REUSE}
     """
     latest = conn.rows(Run, query, job=run.job, id=run.id)
-    since = takewhile(lambda each: each.items_ok is None or each.items_left, latest)
-    return [each.id for each in since if each.items_ok is None and each.has_steps][::-1]
+    since = takewhile(lambda each: stopped(each) or each.items_left, latest)
+    return [each.id for each in since if stopped(each) and each.has_steps][::-1]
 
 
 def note_listing(

@@ -1,6 +1,9 @@
 """Keep stored outputs, and the files made of them, marked as sensitive."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
 from itertools import chain
@@ -8,16 +11,18 @@ from itertools import chain
 from tiercron.config.job import Job
 from tiercron.config.safeguards import Reader
 from tiercron.store.connection import Connection
-from tiercron.store.runs import SOME_ITEMS
+from tiercron.store.runs import OPEN, SOME_ITEMS
 from tiercron.store.sql import escaped, insert_new, upsert
 from tiercron.store.steps import NewStep
 
 SAYS_SO = "the job says `sensitive: true`"
 READS = "the job reads the output of job"
+_PRINTED = "its command had tiercron print the sensitive run"
 _HIDDEN = "the cause is hidden, since the job has become sensitive; see `tiercron show`"
 _SHORTEST_LINE = 40  # A shorter one, such as "Nothing to report.", is in many unrelated texts.
 _MOST_LINES = 100
 _RECENT_DELIVERIES = 1000
+_JSON_STRING = re.compile(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?')  # Or left open, to stay linear.
 
 
 def mark_jobs(conn: Connection, names: Collection[str], readers: Collection[Reader] = ()) -> None:
@@ -37,6 +42,21 @@ def mark_jobs(conn: Connection, names: Collection[str], readers: Collection[Read
                 todo.append(reader.job)
     changed = {*new, *marked.difference(names)}
     upsert(conn, "jobs", [{"name": n, "sensitive": n in names} for n in changed], key="name")
+
+
+def mark_running(conn: Connection, job: str, printed: int) -> None:
+    """A command of this job is about to be shown a sensitive run."""
+    query = f"""
+        UPDATE runs SET sensitive_reason = :why
+        WHERE job = :job AND {OPEN} AND status = 'running'
+            AND coalesce(sensitive_reason, '{SOME_ITEMS}') = '{SOME_ITEMS}'
+    """
+    conn.execute(query, job=job, why=f"{_PRINTED} {printed}")
+
+
+def marked_while_running(conn: Connection, run_id: int) -> str | None:
+    why = conn.value("SELECT sensitive_reason FROM runs WHERE id = :id", id=run_id)
+    return why if why and why.startswith(_PRINTED) else None
 
 
 def from_a_job_file(mark: str | None) -> bool:
@@ -147,7 +167,8 @@ def newest_under(conn: Connection, prefixes: Iterable[str]) -> dict[str, str]:
 
 def copied_lines(conn: Connection, text: str) -> dict[str, str]:
     """The distinctive lines of sensitive files that this text has, each with the file's job."""
-    lines = {_hash(line): line for line in (*_long_lines(text), text.strip())}
+    texts = text, *_json_strings(text)
+    lines = {_hash(line): line for each in texts for line in (*_long_lines(each), each.strip())}
     query = """
         SELECT DISTINCT hash, job FROM sensitive_lines JOIN sensitive_files USING (path)
         WHERE hash IN :hashes
@@ -168,6 +189,13 @@ def writer_of_lines(conn: Connection, lines: Mapping[str, str]) -> str | None:
         if number > 2 * _MOST_LINES or not conn.has(public, has_it=has_it):
             return job
     return None
+
+
+def _json_strings(text: str) -> Iterator[str]:
+    for found in _JSON_STRING.finditer(text):
+        if len(found[0]) > _SHORTEST_LINE:
+            with suppress(ValueError):
+                yield json.loads(found[0])
 
 
 def _long_lines(text: str) -> Iterable[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from tiercron.config.home import SETTINGS_FILES
 from tiercron.config.safeguards import file_key
 from tiercron.core.errors import Failed
-from tiercron.runs.templates import OF_AN_ITEM, TAG, mentions, render
+from tiercron.runs.templates import OF_AN_ITEM, TAG, mentions, render_setting
 
 _NOT_THE_USERS = ("output", "inputs", "previous", *OF_AN_ITEM)
 _SCRIPT_OR_SETTINGS = re.compile(
@@ -29,7 +29,7 @@ def delivery_path(
     """
     literal = TAG.split(source, maxsplit=1)[0]
     cut = literal.rfind("/") + 1
-    name = render(source[cut:], values)
+    name = render_setting("file", source[cut:], values)
     parts = name.split("/")
     if not name.isprintable() or not parts[-1] or any(len(p.encode()) > 255 for p in parts):
         raise Failed("the delivery's file name is empty, too long or has control characters")

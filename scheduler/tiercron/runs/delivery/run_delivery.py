@@ -99,7 +99,7 @@ async def title_of(run: JobRun, text: str, variables: Mapping[str, Any]) -> str:
     if job.title == "auto":
         title = await _generated_title(run, text) or title
     elif job.title:
-        title = templates.render(job.title, variables)
+        title = templates.render_setting("title", job.title, variables)
     await run.gateway.inspect(run.caller, title, job.agent, "the title")
     return redact(title)
 

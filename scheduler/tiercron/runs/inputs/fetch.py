@@ -67,7 +67,9 @@ async def fetch(
     except httpx.DecodingError:
         raise NotNow(f"the reply of {first.host} is damaged", now + _RETRY) from None
     except httpx.TransportError as error:
-        reason = f"{first.host} cannot be reached ({type(error).__name__})"
+        broke = isinstance(error, httpx.RemoteProtocolError | httpx.ReadError)
+        what = "gave no whole reply" if broke else "cannot be reached"
+        reason = f"{first.host} {what} ({type(error).__name__})"
         raise NotNow(reason, now + _RETRY) from None
 
 

@@ -4,8 +4,11 @@ import asyncio
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from shlex import quote
 
+from tiercron.config.job import CommandInput, FileInput, Input
 from tiercron.config.safeguards import stored_path
+from tiercron.core.errors import Failed
 from tiercron.runs.inputs.command_paths import paths_of, start_of
 from tiercron.runs.inputs.sources import Read
 from tiercron.runs.job_run import JobRun
@@ -19,9 +22,27 @@ _GREP_PREFIX = re.compile(r"^[^\s:]*[./][^\s:]*:(?:\d+:)?|^\d+:")
 
 async def of_read(run: JobRun, what: str, read: Read, command: str = "") -> str | None:
     """Why this is sensitive, if it comes from a file that a sensitive run was delivered to."""
+    if command and (why := await printed_to(run)):
+        return why
     text, root = read.value if isinstance(read.value, str) else "", run.runtime.home.root
     job = await writer_of(run.runtime.store, root, text, read.files, command)
+    if read.stderr and not job:
+        job = await writer_of(run.runtime.store, root, read.stderr, (), command)
     return job and f"{what} comes from a file that the sensitive job {job} wrote"
+
+
+async def printed_to(run: JobRun) -> str | None:
+    """Why the run is sensitive, if one of its commands has had tiercron print a sensitive run."""
+    return await run.runtime.store.read(marks.marked_while_running, run.row.id) if run.row else None
+
+
+async def of_failure(run: JobRun, name: str, spec: Input, error: Failed) -> str | None:
+    """Like `of_read`, for what an input's failure has printed or quotes."""
+    said = "\n".join(filter(None, (error.output, *error.quotes)))
+    if not said or not isinstance(spec, CommandInput | FileInput):
+        return None
+    command = spec.command if isinstance(spec, CommandInput) else f"cat {quote(spec.file)}"
+    return await of_read(run, f"input {name}", Read(said), command)
 
 
 async def writer_of(

@@ -7,6 +7,7 @@ from functools import partial
 from hashlib import sha256
 from shlex import quote
 
+from tiercron.alerts.subjects import BAD_INPUT, any_incident
 from tiercron.config.job import PAYLOAD, CommandInput, Input, JobInput, UrlInput
 from tiercron.core.errors import Failed, NotNow, without_quotes
 from tiercron.core.messages import Image
@@ -73,7 +74,8 @@ async def read(run: JobRun) -> None:
     if waits:
         planned = waits[0].waits_for if all(error.waits_for for error in waits) else None
         retry_at = min(error.retry_at for error in waits)
-        raise NotNow("; ".join(map(str, waits)), retry_at, waits_for=planned)
+        causes = waits[0].causes if len(waits) == 1 and not any_incident(waits[0].causes) else ()
+        raise NotNow("; ".join(map(str, waits)), retry_at, causes=causes, waits_for=planned)
     for name, failure in failures.items():
         await _store(run, f"input/{name}", partial(_left_out, run, name, failure), digest(name))
     if job.input_names or "previous" in wanted:
@@ -180,12 +182,25 @@ async def _look_back(run: JobRun, wanted: Sequence[str]) -> None:
 async def _read_one(
     run: JobRun, name: str, spec: Input, intake: Intake, notes: StepNotes
 ) -> Document:
-    runtime, caller = run.runtime, run.caller
     try:
         spec = templates.with_times(spec, run.variables())
     except Failed as error:
         raise Failed(f"input {name}: {error}") from None
     notes.request = {k: redact(v) for k, v in spec.model_dump().items() if isinstance(v, str)}
+    try:
+        return await _result_of(run, name, spec, intake)
+    except Failed as error:
+        caller = run.caller
+        inherited = caller.sensitive_reason or await file_marks.of_failure(run, name, spec, error)
+        caller.sensitive_reason = caller.sensitive_reason or inherited
+        if address := templates.address_of(spec):  # Jobs that it fails alike share an alert.
+            why = str(error).removeprefix(f"input {name}: ")
+            error.causes = error.causes or (f"{BAD_INPUT}{digest_of(address, why)}",)
+        raise
+
+
+async def _result_of(run: JobRun, name: str, spec: Input, intake: Intake) -> Document:
+    runtime, caller = run.runtime, run.caller
     command = spec.command if isinstance(spec, CommandInput) else ""
     env = await command_variables(run) if command else {}
     if run.job.is_list(name):

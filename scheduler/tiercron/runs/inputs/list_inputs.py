@@ -7,6 +7,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
+from tiercron.alerts.subjects import any_incident
 from tiercron.config.job import CommandInput, Format, Input, JobInput, UrlInput
 from tiercron.core.errors import Failed
 from tiercron.core.items import Item, count_of
@@ -21,7 +22,7 @@ from tiercron.runs.inputs.command_paths import start_of
 from tiercron.runs.inputs.job_outputs import read_job_outputs
 from tiercron.runs.inputs.sources import Read
 from tiercron.runs.items.item_lists import ItemList, Selection, flatten
-from tiercron.runs.items.item_tally import any_incident, fault_of
+from tiercron.runs.items.item_tally import fault_of
 from tiercron.runs.job_run import JobRun
 from tiercron.runs.memory import Intake
 from tiercron.runs.steps import digest_of
@@ -88,8 +89,11 @@ async def read(
     if last and complete and not isinstance(source, str):
         if chosen.vanished:
             result["vanished"] = last.run_id, len(chosen.vanished)
-        if chosen.left_before:
-            result["left_gone"] = last.run_id, last_stored["left"]
+        if dropped := len(chosen.left_before):
+            if dropped == len(last_stored["first_left"]):
+                result["left_gone"] = last.run_id, last_stored["left"]
+            else:  # As when a ticket is closed, and leaves a list of open ones.
+                result["some_left_gone"] = last.run_id, dropped
     if known and not run.caller.trial:
         # What is not listed today may belong to a source that was left out.
         gone = list((known.done | known.failed) - known.unlisted) if complete else []
@@ -123,9 +127,7 @@ async def _carry_over(run: JobRun, name: str, into: Selection, last: Any) -> Doc
         # A person may have taken a row out on purpose, so it is only reported.
         if last.finished_at and last.ended != Status.OK and stored["format"] in _ROWS:
             keys = await asyncio.to_thread(ItemList(await store.read(blobs.unpack, stored)).keys)
-            # Where other items worked, a failed one is itself at fault, and its alert said so.
-            told_of = into.known.failed if last.ended == Status.PARTIAL else into.known.set_aside
-            into.vanished = set(keys) - into.known.done - told_of
+            into.vanished = set(keys) - into.known.done - into.known.set_aside
         into.left_before = set(stored.get("first_left", ()))
         return {}
     stored = await store.read(blobs.unpack, stored)
@@ -189,6 +191,8 @@ async def _file_marks(
     run: JobRun, name: str, found: ItemList, files: Sequence[Path], command: str
 ) -> Document:
     """An item that is a file has that file's mark. Rows and lines share their source's."""
+    if command and (printed := await file_marks.printed_to(run)):
+        return {"inherited": printed}
     if not found.size or not await run.runtime.store.read(marks.any_files):
         return {}
 
@@ -249,6 +253,10 @@ def _say_what_is_left_out(run: JobRun, name: str, found: ItemList, stored: Docum
         said = f"input {name} no longer lists the items that run {run_id} left for later runs"
         run.items.vanished.append(f"{said} ({count:,}); they are not stored, so list them again")
         run.notices.append(run.items.vanished[-1])
+    if some_gone := stored.get("some_left_gone"):
+        run_id, count = some_gone
+        said = f"input {name} no longer lists at least {count} of the items"
+        run.notices.append(f"{said} that run {run_id} left for later runs")
     if found.dropped:
         run.notes.append(f"{count_of(len(found.dropped))} done by another run meanwhile")
     if found.set_aside:

@@ -145,7 +145,8 @@ class EachItem:
         # unless the item is to be done only once.
         reuses = self._remembers or not run.job.tools
         if reuses and not run.caller.trial and not self._delivered:
-            self._unused = await store.read(unused_answers, self._row, self._name, self._question)
+            asked = self._row, self._name, self._question, self._remembers
+            self._unused = await store.read(unused_answers, *asked)
         if self._remembers and (
             bad := await store.read(items.failed_before, run.job.name, self._name)
         ):

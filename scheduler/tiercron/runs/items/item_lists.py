@@ -83,7 +83,7 @@ class Selection:
         self.first_left: list[str] = []
         """Hashes of the keys of the first items that are left."""
         self.left_before: set[str] = set()
-        """The last run's `first_left`, until the source lists one of them again."""
+        """Those of the last run's `first_left` that the source has not listed again."""
         self.patterns: tuple[str, ...] = ()
         self.marking: str | None = None
         """The kind of marking that stands around the items."""
@@ -111,8 +111,8 @@ class Selection:
             key = self._storable(key)
             self.given_up.discard(key)
             self.vanished.discard(key)
-            if self.left_before and _short_hash(key) in self.left_before:
-                self.left_before.clear()
+            if self.left_before:
+                self.left_before.discard(_short_hash(key))
             if key in self.carried:
                 return False
             if key in known.unlisted:

@@ -1,4 +1,4 @@
-"""Answers that an earlier run paid for and never delivered, because it was stopped."""
+"""Answers that an earlier run paid for and never delivered."""
 
 import json
 from hashlib import sha256
@@ -18,10 +18,11 @@ def item_hash(listed: ItemList, number: int) -> bytes:
     return sha256(listed.line(number)).digest()[:16]
 
 
-def unused_answers(conn: Connection, row: Run, name: str, question: str) -> Answers:
+def unused_answers(conn: Connection, row: Run, name: str, question: str, only_new: bool) -> Answers:
     """Those of the job's stopped runs, whose steps' digests begin with `question`."""
     answers = Answers()
-    for stopped in items.undelivered_before(conn, row):
+    # Without `only_new`, each run pays for every item anyway, and a new answer may do better.
+    for stopped in items.undelivered_before(conn, row, also_failed=only_new):
         answers |= _answers_of(conn, stopped, name, question)
     return answers
 

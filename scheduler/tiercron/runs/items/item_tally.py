@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container
 
+from tiercron.alerts.subjects import any_incident
 from tiercron.core.errors import Blocked, Failed, without_quotes
 from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import OUTPUT, ItemStatus, StepStatus
@@ -47,11 +48,6 @@ def fault_of(error: Failed, *, own: bool = True, sensitive: bool = False) -> Fau
     ]
     detail = cause if sensitive else printable(str(error))[:400]
     return Fault(status, cause, detail, error.causes, own and not any_incident(error.causes))
-
-
-def any_incident(causes: Iterable[str]) -> bool:
-    """A provider's refusal is a cause too, for jobs to share an alert, but is about one text."""
-    return any(not cause.startswith("refusal:") for cause in causes)
 
 
 class Tally:
