@@ -170,6 +170,23 @@ def test_lazy_lists_and_times_are_written_as_their_values(expression, text):
     assert render("{{ " + expression + " }}", {"rows": [{"n": 1}, {"n": 2}], "slot": SLOT}) == text
 
 
+@pytest.mark.parametrize("place", ["text", "url"])
+def test_an_if_without_else_gives_no_text(place):
+    source = "{% for n in rows %}{{ n }}{{ '-' if not loop.last }}{% endfor %}"
+    assert render(source, {"rows": [1, 2]}, place) == "1-2"
+    assert value_of("{{ 'x' if note }}", {"note": ""}) == ""
+    assert not holds("'x' if note", {"note": ""})
+
+
+def test_macros_and_the_loops_own_methods():
+    source = (
+        "{% macro tag(n) %}<{{ n }}{{ caller() }}>{% endmacro %}{% set sum = namespace(n=0) %}"
+        "{% set sign = joiner('&') %}{% for n in rows %}{{ sign() }}{% call tag(n) %}"
+        "{{ loop.cycle('a', 'b') }}{% endcall %}{% set sum.n = sum.n + n %}{% endfor %}{{ sum.n }}"
+    )
+    assert render(source, {"rows": [1, 2]}) == "<1a>&<2b>3"
+
+
 def test_a_times_method_without_brackets_is_an_error():
     with pytest.raises(Failed, match=r"write `date\(\)`"):
         render('{{ "r-" ~ slot.date }}', {"slot": SLOT})

@@ -152,7 +152,7 @@ def _as_data(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Undefined):
-        value._fail_with_undefined_error()
+        return str(value)  # Raises for a missing field. An `if` without `else` gives no text.
     if callable(value):
         raise _Missing(getattr(value, "__name__", ""))
     if isinstance(value, Mapping):
@@ -169,7 +169,7 @@ def _to_json(value: Any, indent: int | None = None) -> str:
 def _in_text(value: Any) -> Any:
     """Python would write a function, or a filter's lazy result, as its address in memory."""
     if callable(value):
-        _as_data(value)  # Says which field is missing.
+        return _as_data(value)  # Says which field is missing.
     return list(value) if isinstance(value, Iterator) else value
 
 
