@@ -53,6 +53,20 @@ async def test_jobs_that_one_source_fails_make_one_alert(night, sim, status):
 
 
 @virtual
+async def test_a_job_that_shared_an_alert_gets_its_own_for_a_new_cause(night):
+    for name, minute, command in ("f", 5, "cat"), ("g", 20, "grep ready"):
+        inputs = {"x": {"file": "x.txt"}}
+        night.job(name, schedule=f"{minute} * * * *", command=command, inputs=inputs)
+    async with night.daemon():
+        await night.until(2.5 * HOUR)
+        assert len(night.titles) == 1
+        night.write("x.txt", "x")
+        await night.until(8 * HOUR)
+    told = "f failed", "g failed", "f recovered"
+    assert sorted(night.titles) == sorted(f"tiercron: job {what}" for what in told)
+
+
+@virtual
 async def test_topping_up_and_resetting_ends_every_keys_incident(night):
     night.sim.fail("quota")
     night.job(schedule="0 1 * * *")

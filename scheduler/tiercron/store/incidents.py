@@ -81,6 +81,9 @@ def report(conn: Connection, events: Sequence[tuple[IncidentEvent, float]]) -> N
         if values is None:
             if incident := known.get(event.subject):
                 values = {"jobs": jobs_of(incident), "settled_at": incident.settled_at}
+                if event.title and event.cause != incident.cause and _shared_its_alert(incident):
+                    values |= {"told_at": None, "told_to": None, "opened_at": now}
+                    values |= _told_of(conn, event.cause, now) if event.cause else {}
             elif event.title:
                 values = {"jobs": {}, "opened_at": now, "reminders": 0, "settled_at": None}
                 values["relapses"] = _relapses(conn, event.subject, now)
@@ -107,6 +110,11 @@ def report(conn: Connection, events: Sequence[tuple[IncidentEvent, float]]) -> N
             insert(conn, "incidents", [values | {"subject": subject}])
     if changes:
         bump(conn, "incidents")
+
+
+def _shared_its_alert(incident: Incident) -> bool:
+    """It counts as told only because of an earlier one with the same cause."""
+    return incident.told_at is not None and incident.told_at < incident.opened_at
 
 
 def _told_of(conn: Connection, cause: str, now: float) -> dict[str, Any]:
