@@ -71,6 +71,16 @@ def test_a_command_that_has_tiercron_print_a_sensitive_run(folder, sim, argument
     assert ["Ann" in got.text for got in sim.requests] == ([] if code else [False])
 
 
+@pytest.mark.parametrize(("key", "says_so"), [("Ann", True), (CARD, None), ("Ann", None)])
+def test_a_command_that_lists_sensitive_items(folder, key, says_so):
+    folder.write("rows.csv", f"id,n\n{key},1\n")
+    rows = {"rows": {"file": "rows.csv", "key": "id", "only_new": True}}
+    folder.job("each", inputs=rows, command="true", sensitive=says_so)
+    folder.cli("run", "each")
+    folder.job(command=shlex.join(folder.argv("items", "each")) + " | tr -d 1")
+    assert folder.json("run", "job")["sensitive"] == (says_so or key == CARD)
+
+
 REPORT = """\
 This is the nightly summary of the clinic's inbox, with two findings.
 - Zebracorn: the biopsy is positive, call her.

@@ -7,12 +7,14 @@ import click
 
 from tiercron.cli.common import home_root, json_option, print_json, print_table, say
 from tiercron.cli.history import known_job
+from tiercron.cli.records import pass_on_mark, pass_on_marks
 from tiercron.cli.statuses import COLOURS
 from tiercron.config.catalog import Watcher
 from tiercron.core.clock import iso
 from tiercron.core.errors import UsageError
 from tiercron.runs.prepared import PreparedJob
 from tiercron.store import items as stored
+from tiercron.store import runs
 from tiercron.store.database import Database
 from tiercron.store.wording import short_time
 
@@ -48,6 +50,10 @@ def items(
             return
         counts = database.read(stored.counts, name, recipe)
         found = database.read(stored.listed, name, recipe, status, limit)
+        if found and job and job.sensitive:  # Its items are kept for longer than their runs.
+            pass_on_mark(database, f"the items of {name}")
+        ids = {item.run_id for item, _ in found}
+        pass_on_marks(database, database.read(runs.summaries, "id IN :ids", ids=ids))
     if as_json:
         listed = [
             {"input": item.input, "key": item.key, "status": state, "tries": item.tries}

@@ -95,10 +95,14 @@ def read_runs(home: Home, run_ids: Iterable[int]) -> list[RunDetails]:
 
 
 def pass_on_marks(database: Database, printed: Iterable[Run]) -> None:
+    if sensitive := next((run for run in printed if run.sensitive_reason), None):
+        pass_on_mark(database, f"run {sensitive.id}")
+
+
+def pass_on_mark(database: Database, printed: str) -> None:
     """If this process is a job's command, its run is as sensitive as what is printed to it."""
-    sensitive = next((run for run in printed if run.sensitive_reason), None)
-    if sensitive and (job := os.environ.get("TIERCRON_JOB")):
-        database.write(marks.mark_running, job, sensitive.id)
+    if job := os.environ.get("TIERCRON_JOB"):
+        database.write(marks.mark_running, job, printed)
 
 
 def step_json(step: Step, zone: tzinfo) -> dict[str, Any]:

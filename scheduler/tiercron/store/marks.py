@@ -17,7 +17,7 @@ from tiercron.store.steps import NewStep
 
 SAYS_SO = "the job says `sensitive: true`"
 READS = "the job reads the output of job"
-_PRINTED = "its command had tiercron print the sensitive run"
+_PRINTED = "its command had tiercron print what is sensitive:"
 _HIDDEN = "the cause is hidden, since the job has become sensitive; see `tiercron show`"
 _SHORTEST_LINE = 40  # A shorter one, such as "Nothing to report.", is in many unrelated texts.
 _MOST_LINES = 100
@@ -44,8 +44,8 @@ def mark_jobs(conn: Connection, names: Collection[str], readers: Collection[Read
     upsert(conn, "jobs", [{"name": n, "sensitive": n in names} for n in changed], key="name")
 
 
-def mark_running(conn: Connection, job: str, printed: int) -> None:
-    """A command of this job is about to be shown a sensitive run."""
+def mark_running(conn: Connection, job: str, printed: str) -> None:
+    """A command of this job is about to be shown something sensitive."""
     query = f"""
         UPDATE runs SET sensitive_reason = :why
         WHERE job = :job AND {OPEN} AND status = 'running'

@@ -32,7 +32,7 @@ async def of_read(run: JobRun, what: str, read: Read, command: str = "") -> str 
 
 
 async def printed_to(run: JobRun) -> str | None:
-    """Why the run is sensitive, if one of its commands has had tiercron print a sensitive run."""
+    """Why the run is sensitive, if a command of it has had tiercron print what is."""
     return await run.runtime.store.read(marks.marked_while_running, run.row.id) if run.row else None
 
 
