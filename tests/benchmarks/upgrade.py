@@ -3,13 +3,13 @@
 The part `upgrade` is SQLite's. For PostgreSQL: python -m tests.benchmarks.upgrade
 """
 
-import os
 import subprocess
 import time
+from contextlib import suppress
 from itertools import pairwise
 
 from tests.benchmarks.homes import Home
-from tests.benchmarks.processes import environ, require
+from tests.benchmarks.processes import Service, environ, require
 from tests.benchmarks.report import duration, megabytes, table
 from tests.upgrade.old_database import restore
 from tiercron.store.database import Database
@@ -30,8 +30,13 @@ def _measure(home, place, size):
     before, times = size(), [time.perf_counter()]
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(home.argv("runs"), env=environ(), **pipes) as process:
-        lines = [(line, time.perf_counter()) for line in process.stderr]
-        _, status, usage = os.wait4(process.pid, 0)
+        lines, memory = [], 0
+        for line in process.stderr:
+            lines.append((line, time.perf_counter()))
+            # Not from `wait4`, whose figure includes this process, as the child began as its copy.
+            with suppress(OSError, IndexError):  # It has just ended.
+                memory = Service(process, None).megabytes()
+        status = process.wait()
     times += [*(at for _, at in lines), time.perf_counter()]
     require(status == 0 and lines and "done in" in lines[-1][0], f"it said {lines[-3:]}")
     with Database(place) as database:
@@ -39,8 +44,7 @@ def _measure(home, place, size):
     require(count > _RUNS, "runs were lost")
     silence = max(later - earlier for earlier, later in pairwise(times))
     sizes = map(megabytes, (before, size()))
-    peak = megabytes(usage.ru_maxrss * 1024 / 1e6)
-    return duration(times[-1] - times[0]), peak, duration(silence), *sizes
+    return duration(times[-1] - times[0]), megabytes(memory), duration(silence), *sizes
 
 
 def _on_postgres():
