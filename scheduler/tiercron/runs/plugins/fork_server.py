@@ -5,17 +5,21 @@ a socket, on which each request is four descriptors: the fork's stdin, stdout an
 socket that is sent the fork's pid and then its exit status.
 """
 
+import atexit
 import gc
 import os
 import signal
 import socket
+import sys
 import threading
 from contextlib import suppress
+from types import ModuleType
 
 
 def serve_forks() -> None:
     """Return in each fork, which leads a session of its own. The server exits with its parent."""
     os.dup2(1, 2)  # Its stderr was the first run's, which is to hear of a failure to start.
+    _spare_own_modules_at_exit()
     gc.freeze()
     signal.signal(signal.SIGCHLD, _reap)
     requests = socket.socket(fileno=0)
@@ -27,6 +31,26 @@ def serve_forks() -> None:
         for each in descriptors:
             os.close(each)
     os._exit(0)
+
+
+def _spare_own_modules_at_exit() -> None:
+    """As Python ends, it takes each module apart, and a fork would first copy its memory for that.
+
+    So a fork forgets the server's modules, and only what its plugin has loaded is taken apart.
+    """
+    names = sys.modules.keys() - {"sys", "builtins", "__main__"}
+    kept: list[object] = [sys.modules[name] for name in names]
+    kept.append(kept)  # A cycle is never freed once `gc.freeze` has been called.
+
+    @atexit.register
+    def forget() -> None:
+        for name in names:
+            sys.modules.pop(name, None)
+        # A cache in one of those may hold a plugin's globals. Python still closes the files among
+        # them if their module lives as long as they do.
+        for module in sys.modules.values():
+            if type(module) is ModuleType:
+                vars(module)["__itself__"] = module
 
 
 def _reap(*_: object) -> None:
