@@ -161,7 +161,7 @@ def test_a_missing_field_is_named_wherever_it_stands(expression):
     [
         ("rows | map(attribute='n')", "[1, 2]"),
         ("rows | map(attribute='n') | tojson", "[1, 2]"),
-        ("'\"<' + rows[0] | tojson + 'a' | safe", '"<{"n": 1}a'),
+        ("'\"<' + rows[0] | tojson + 'a'", '"<{"n": 1}a'),
         ("'text'.title() ~ ('text'.title | default(slot.date()))", "Text2027-03-04"),
         ("{'b': slot, 'a': none} | tojson", '{"a": null, "b": "2027-03-04T05:00:00+00:00"}'),
     ],
@@ -176,6 +176,11 @@ def test_an_if_without_else_gives_no_text(place):
     assert render(source, {"rows": [1, 2]}, place) == "1-2"
     assert value_of("{{ 'x' if note }}", {"note": ""}) == ""
     assert not holds("'x' if note", {"note": ""})
+
+
+def test_an_autoescape_block_leaves_json_and_safe_text_alone():
+    source = "{% autoescape true %}{{ row | tojson }} {{ b | safe }} {{ b }}{% endautoescape %}"
+    assert render(source, {"row": {"a": 1}, "b": "<b>"}) == '{"a": 1} <b> &lt;b&gt;'
 
 
 def test_macros_and_the_loops_own_methods():

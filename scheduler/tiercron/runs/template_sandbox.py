@@ -13,7 +13,7 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, UndefinedErro
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, Undefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import htmlsafe_json_dumps, missing
+from jinja2.utils import htmlsafe_json_dumps, missing, pass_eval_context
 
 from tiercron.core.errors import Failed
 from tiercron.core.frozen import frozen
@@ -162,8 +162,11 @@ def _as_data(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def _to_json(value: Any, indent: int | None = None) -> str:
-    return str(htmlsafe_json_dumps(value, indent=indent, sort_keys=True, default=_as_data))
+@pass_eval_context
+def _to_json(context: nodes.EvalContext, value: Any, indent: int | None = None) -> str:
+    """Plain text, except in an `autoescape` block, which would escape that."""
+    text = htmlsafe_json_dumps(value, indent=indent, sort_keys=True, default=_as_data)
+    return text if context.autoescape else str(text)
 
 
 def _in_text(value: Any) -> Any:
@@ -175,7 +178,7 @@ def _in_text(value: Any) -> Any:
 
 _JINJA = _Sandbox(undefined=_Undefined, keep_trailing_newline=True, finalize=_in_text)
 del _JINJA.globals["lipsum"]
-_JINJA.filters.update(verdict=_verdict, tojson=_to_json, safe=str)
+_JINJA.filters.update(verdict=_verdict, tojson=_to_json)
 _JINJA.tests.update(silent=is_silent, asleep=is_asleep)
 for _name in "center", "indent", "batch", "slice", "format", "replace":
     _JINJA.filters[_name] = _guarded(_name, _JINJA.filters[_name])
