@@ -157,3 +157,11 @@ async def test_a_marking_in_a_file_that_it_names_marks_the_run(grant, folder, wo
     assert not tools.mark
     assert await tools.text("shell", command="tail -1 plan.md") == "We buy them.\n"
     assert "marking" in tools.mark
+
+
+@pytest.mark.parametrize(("command", "broken"), [("grep three a.txt", False), ("git log", True)])
+def test_a_command_that_says_no_is_not_a_broken_tool(folder, sim, work, command, broken):
+    folder.job(tools={"shell": {"dir": "work"}})
+    sim.agent([tool_call("shell", command=command), "Nothing new."])
+    assert "Nothing new." in folder.cli("run", "job").stdout
+    assert ("its tools failed" in folder.cli("alerts").stdout) is broken

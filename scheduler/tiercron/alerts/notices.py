@@ -22,6 +22,7 @@ _NAMES = {
     Kind.BLOCKED: "job {}",
     Kind.FAILED: "job {}",
     Kind.ACTION: "the actions of job {}",
+    Kind.TOOLS: "the tools of job {}",
     Kind.SOURCE: "the sources of job {}",
     Kind.INTERRUPTED: "interrupted jobs",
     Kind.MISSED: "the schedule",

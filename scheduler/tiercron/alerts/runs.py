@@ -59,6 +59,16 @@ def unknown_action(run: Run) -> IncidentEvent:
     return IncidentEvent(Kind.ACTION.of(run.job), title, body)
 
 
+def broken_tools(run: Run, tools: Sequence[str]) -> IncidentEvent:
+    body = f"No call of {' or '.join(tools)} worked. The model answered anyway, so its work may "
+    body += f"not be done.\n`tiercron show {run.id}` has each call's error."
+    # Jobs that fail at the same MCP servers share an alert. Other tools are each job's own.
+    servers = sorted({name.partition("__")[0] if "__" in name else "" for name in tools})
+    cause = Kind.TOOLS.of(" ".join(servers)) if all(servers) else None
+    title = f"job {run.job} answered, but its tools failed"
+    return IncidentEvent(Kind.TOOLS.of(run.job), title, body, cause=cause)
+
+
 def missed(job: str, what: str) -> IncidentEvent:
     body = "`tiercron runs` lists them; `tiercron run JOB` runs a job now."
     return IncidentEvent(Kind.MISSED.of(), "slots were missed", body, {job: what})

@@ -15,6 +15,7 @@ class Kind(StrEnum):
     BLOCKED = "blocked"
     FAILED = "failed"
     ACTION = "action"
+    TOOLS = "tools"
     SOURCE = "source"
     INTERRUPTED = "interrupted"
     MISSED = "missed"
@@ -30,7 +31,7 @@ class Kind(StrEnum):
         return f"{self}:{name}"
 
 
-ABOUT_A_JOB = (Kind.BLOCKED, Kind.FAILED, Kind.ACTION, Kind.SOURCE, Kind.OVERLAP)
+ABOUT_A_JOB = (Kind.BLOCKED, Kind.FAILED, Kind.ACTION, Kind.TOOLS, Kind.SOURCE, Kind.OVERLAP)
 ABOUT_ITS_JOBS = (Kind.INTERRUPTED, Kind.MISSED, Kind.WAITING)
 """Not an incident per job: one stop or outage can hit every job."""
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Container
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tiercron.config.job import Job
 from tiercron.core.messages import Hop, Image, Usage
@@ -25,6 +25,9 @@ from tiercron.store.blobs import Document
 from tiercron.store.runtime import Runtime
 from tiercron.store.steps import NewStep
 from tiercron.store.tables import Run, Step
+
+if TYPE_CHECKING:
+    from tiercron.runs.agent.call_tally import CallTally
 
 _LONGEST_DELIVERY = 300
 
@@ -46,7 +49,7 @@ class JobRun(Steps):
     __slots__ = (
         *("gateway", "job", "slot", "prepared", "plan", "memory", "inputs", "extracted", "digest"),
         *("previous", "last_ok", "output", "notes", "notices", "items", "item", "item_number"),
-        *("closing", "unconfirmed", "denied", "unknown_action"),
+        *("closing", "unconfirmed", "denied", "tool_calls"),
     )
 
     def __init__(
@@ -98,8 +101,8 @@ class JobRun(Steps):
         """The tool calls that it waits for a person to decide on, by their steps' whole keys."""
         self.denied: Container[str] = ()
         """Likewise, those that a person has refused."""
-        self.unknown_action = False
-        """An agent has answered although it could not tell what one of its actions did."""
+        self.tool_calls: CallTally | None = None
+        """Once an agent has answered."""
 
     async def recall_actions(self) -> None:
         """Find out what an agent has done in this run so far, and what it must not do."""

@@ -19,7 +19,12 @@ from tiercron.store.tables import Run
 def doubts_about(row: Run, run: JobRun, status: Status) -> list[IncidentEvent]:
     if status == Status.WAITING:
         return []
-    found = [run_alerts.unknown_action(row)] if run.unknown_action and status in WITH_OUTPUT else []
+    found = []
+    if (calls := run.tool_calls) and status in WITH_OUTPUT:
+        if calls.unknown_action:
+            found.append(run_alerts.unknown_action(row))
+        if broken := calls.broken_tools():
+            found.append(run_alerts.broken_tools(row, broken))
     if run.items.vanished:
         found.append(run_alerts.items_vanished(row.job, run.items.vanished))
     return found

@@ -292,7 +292,8 @@ class Runner:
         for event in events:
             tracker.expect(event)
         if tracker.any_unresolved:
-            shown = (Kind.ACTION, result.status == Status.OK), (Kind.SOURCE, result.digest)
+            ok = result.status == Status.OK
+            shown = (Kind.ACTION, ok), (Kind.TOOLS, ok), (Kind.SOURCE, result.digest)
             well = {kind.of(job.name) for kind, works in shown if works}
             tracker.heal(well.difference(event.subject for event in events))
         if result.status in NEEDS_ALERT:

@@ -1,18 +1,17 @@
 """The output of a job with tools, skills or hooks."""
 
 import asyncio
-import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from tiercron.core.errors import Failed
 from tiercron.core.messages import Hop, Message, Request
-from tiercron.core.outcomes import ACTION, OPENING, OUTPUT, TURNS, CallOutcome, StepKind
+from tiercron.core.outcomes import OPENING, OUTPUT, TURNS, StepKind
 from tiercron.runs import prompt
-from tiercron.runs.agent.calls import Calls, tool_of
+from tiercron.runs.agent.call_report import call_report
+from tiercron.runs.agent.call_tally import CallTally
+from tiercron.runs.agent.calls import Calls
 from tiercron.runs.agent.conversation import Conversation
 from tiercron.runs.agent.delegate import DELEGATE, Delegate
 from tiercron.runs.agent.opening import Opening, system_message
@@ -28,13 +27,6 @@ if TYPE_CHECKING:
     from tiercron.runs.tools.hooks import Hooks
 
 _EDITED = "the job was edited after the run had acted, so it went on as it had begun"
-_OUTCOME_WORDS = {
-    CallOutcome.ERROR: "failed",
-    CallOutcome.REFUSED: "refused",
-    CallOutcome.DENIED: "denied",
-    CallOutcome.NOT_RUN: "not made in this trial",
-    CallOutcome.UNKNOWN: "with an unknown outcome",
-}
 
 
 class Agent:
@@ -56,7 +48,8 @@ class Agent:
         recall_remarks(run, result)
         if not run.item:
             run.notices += result["troubles"]
-            run.unknown_action = result.get("unknown_action", False)
+            run.tool_calls = CallTally()
+            run.tool_calls.add(result)
         return result
 
     async def first_request(self, run: JobRun, request: Request) -> Request:
@@ -104,14 +97,12 @@ class Agent:
             text = await run.vetted(await self._hooks.after_conversation(run, *about), "the output")
         if edited and run.has_acted:
             run.notes.append(_EDITED)
-        calls = list(_finished_calls(run))
         return {
             "text": text,
             "model": str(turn.hop),
             "passed": list(conversation.passed.values()),
             "unknown_ending": turn.result["unknown_ending"],
-            "troubles": _call_problems(calls),
-            "unknown_action": _has_unknown_action(calls),
+            **call_report(run),
         }
 
     def _conversation(
@@ -145,49 +136,3 @@ def _require_what_it_acted_on(run: JobRun) -> None:
 
 def _text(message: Message) -> str:
     return "\n\n".join(message.texts())
-
-
-class _FinishedCall(NamedTuple):
-    tool: str
-    outcome: str
-    acted: bool
-    """It was more than a read."""
-    told: bool
-    """It was cut short, and the run's failure said so before `retry` ended it with no text."""
-
-
-def _finished_calls(run: JobRun) -> Iterator[_FinishedCall]:
-    for key, step in run.stored.items():
-        if (name := tool_of(key)) and run.is_done(key):
-            result = json.loads(step.result)
-            told = result.get("text") == ""
-            yield _FinishedCall(name, result["outcome"], step.digest == ACTION, told)
-
-
-def _has_unknown_action(calls: list[_FinishedCall]) -> bool:
-    return any(
-        call.acted and call.outcome == CallOutcome.UNKNOWN and not call.told for call in calls
-    )
-
-
-def _call_problems(calls: list[_FinishedCall]) -> list[str]:
-    """What the owner is told of calls that were not made or did not work, whatever the model says.
-
-    A search that finds nothing is ordinary, so a read-only tool's errors count only if all fail.
-    """
-    outcomes, acting = defaultdict[str, Counter[str]](Counter), set[str]()
-    for name, outcome, acted, _ in calls:
-        outcomes[name][outcome] += 1
-        acting |= {name} if acted else set()
-    problems = []
-    for name, counts in outcomes.items():
-        harmless = CallOutcome.ERROR if counts[CallOutcome.OK] and name not in acting else None
-        said = [
-            f"{counts[o]} {words}"
-            for o, words in _OUTCOME_WORDS.items()
-            if counts[o] and o != harmless
-        ]
-        if said:
-            what = "tools that it does not have" if name == "unknown" else name
-            problems.append(f"calls of {what}: {', '.join(said)}, of {counts.total()}")
-    return problems

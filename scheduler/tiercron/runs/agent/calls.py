@@ -117,7 +117,8 @@ class Calls:
 
     async def _work(self, verdict: Permit | Refusal, _: StepNotes) -> Document:
         if isinstance(verdict, Refusal):
-            return {"outcome": verdict.outcome, "text": verdict.text}
+            refused: Document = {"outcome": verdict.outcome, "text": verdict.text}
+            return refused | {"would_act": True} if verdict.would_act else refused
         run, use, started = self._run, verdict.use, self._run.runtime.clock()
         # A delegate's own turns and calls each have the timeout.
         limit = None if verdict.tool.source == DELEGATE else run.job.timeout + _GRACE
@@ -171,6 +172,8 @@ def _document(output: ToolOutput, outcome: CallOutcome) -> Document:
     if len(text) > MOST_KEPT:
         text = f"{text[:MOST_KEPT]}\n[{len(text) - MOST_KEPT} more characters were dropped.]"
     result: Document = {"outcome": outcome, "text": text}
+    if output.is_finding:
+        result["is_finding"] = True
     if output.images:
         result["images"] = [[image.data, image.mime_type] for image in output.images]
     return result

@@ -6,10 +6,10 @@ from tiercron.alerts.confirmations import asked_targets
 from tiercron.config.home import Home
 from tiercron.config.job import Job
 from tiercron.config.problems import Fault, quoted, suggest
+from tiercron.config.skills import READ_SKILL_FILE
 from tiercron.core.errors import Failed
 from tiercron.runs.agent.toolbox import FILES, READ_MORE
 from tiercron.runs.tools.plugins import tool_names
-from tiercron.runs.tools.skills import READ_SKILL_FILE
 
 _OWN = {
     "files": ("list_files", "read_file", "search_files"),

@@ -27,6 +27,8 @@ class Refusal:
     outcome: CallOutcome
     text: str
     """For the model."""
+    would_act: bool = False
+    """With good arguments, the call would have been more than a read."""
 
 
 @frozen
@@ -42,18 +44,19 @@ async def permit(
 ) -> Permit | Refusal:
     if tool is None:
         return Refusal(CallOutcome.REFUSED, "There is no such tool. Use only those you were given.")
+    job, acts = run.job, tool.offered.effect is not Effect.READS
     try:
         arguments = parse(call.arguments.strip() or "{}")
     except ValueError as error:
-        return Refusal(CallOutcome.ERROR, f"The arguments are not valid JSON: {error}.")
+        return Refusal(CallOutcome.ERROR, f"The arguments are not valid JSON: {error}.", acts)
     faults = tool.faults_of(arguments) if isinstance(arguments, dict) else "Give an object."
     if faults and isinstance(arguments, dict):
         # Models often write null for an argument that they mean to leave out.
         arguments = {name: value for name, value in arguments.items() if value is not None}
         faults = tool.faults_of(arguments) and faults
     if faults:
-        return Refusal(CallOutcome.ERROR, f"The arguments do not fit the tool's schema.\n{faults}")
-    job, acts = run.job, tool.offered.effect is not Effect.READS
+        why = f"The arguments do not fit the tool's schema.\n{faults}"
+        return Refusal(CallOutcome.ERROR, why, acts)
     granted = Permit(tool, ToolUse(call.name, arguments, call.id, key, run))
     confirm = call.name in job.confirm or run.prefix + key in run.denied
     if "\\" in call.arguments:  # The turn was scanned as the model spelt it.

@@ -309,7 +309,7 @@ class EachItem:
         await self._list_faults()
         if not done:
             raise self._shortfall()
-        run.unknown_action = tally.unknown_action
+        run.tool_calls = tally.tool_calls
         run.notes += sorted(tally.notes)
         run.notices += sorted(tally.notices.difference(run.notices))
         if tally.first_trouble:

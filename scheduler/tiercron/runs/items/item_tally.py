@@ -10,6 +10,7 @@ from tiercron.core.errors import Blocked, Failed, without_quotes
 from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import OUTPUT, ItemStatus, StepStatus
 from tiercron.core.redaction import printable
+from tiercron.runs.agent.call_tally import CallTally
 from tiercron.runs.steps import stored_failure
 from tiercron.store import blobs, steps
 from tiercron.store.blobs import Document
@@ -64,7 +65,7 @@ class Tally:
         self.troubled = 0
         """The items whose agent had a tool call that did not work."""
         self.first_trouble: tuple[int, str] | None = None
-        self.unknown_action = False
+        self.tool_calls = CallTally()
         self._models = Counter[str]()
         self._notable: Document = {}
 
@@ -74,9 +75,9 @@ class Tally:
         self._models[result["model"]] += 1
         self.notes.update(result.get("notes", ()))
         self.notices.update(result.get("notices", ()))
+        self.tool_calls.add(result)
         if troubles := result.get("troubles"):
             self.troubled += 1
-            self.unknown_action |= result.get("unknown_action", False)
             self.first_trouble = self.first_trouble or (number, troubles[0])
         if sensitive:
             self.sensitive.add(number)

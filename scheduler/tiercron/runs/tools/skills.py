@@ -10,7 +10,7 @@ from threading import Event
 from tiercron.config.home import Home
 from tiercron.config.job import Job
 from tiercron.config.problems import ConfigError, Fault
-from tiercron.config.skills import AUTO, SKILL_FILE, Skill, Skills
+from tiercron.config.skills import AUTO, READ_SKILL_FILE, SKILL_FILE, Skill, Skills
 from tiercron.core.errors import Failed, OffLimits
 from tiercron.core.messages import Tool
 from tiercron.core.process import MAX_INPUT
@@ -19,7 +19,6 @@ from tiercron.runs.job_run import JobRun
 from tiercron.runs.tools.folder import Folder
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 
-READ_SKILL_FILE = "read_skill_file"
 _MOST_LISTED = 50
 _OWN_FOLDER = re.compile(r"^(\$\{\w*SKILL_DIR\}|\{baseDir\})/")  # As skills write their paths.
 

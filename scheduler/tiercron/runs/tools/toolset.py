@@ -54,6 +54,8 @@ class ToolOutput:
     """The call may or may not have taken effect. The model is told so."""
     refused: bool = False
     """The call asked for something beyond the job's limits. The owner is told so."""
+    is_finding: bool = False
+    """The tool works, and its error is what it found, as when `grep` exits with 1."""
 
     @classmethod
     def of_error(cls, error: Failed) -> Self:

@@ -26,6 +26,8 @@ from tiercron.runs.tools.shell.view import View, checked_folder
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 from tiercron.store import marks
 
+_FINDINGS = None, "exited with status 1"
+"""By convention 1 means "no": no match, a difference, or a test that fails."""
 _LONGEST_COMMAND = 100_000  # Linux takes 128 KiB for one argument.
 _MOST_HIDDEN = 400
 _MOST_EXAMINED, _MOST_OF_A_FILE = 50, 2**20
@@ -71,7 +73,8 @@ class ShellTool:
         # These come first, since a long result is cut.
         head = [f"The command {ended.fault}."] * bool(ended.fault) + notes
         text = (await asyncio.to_thread(decode, bytes(ended.printed))).replace("\0", "\\x00")
-        return ToolOutput("".join(f"[{line}]\n" for line in head) + text, bool(head))
+        text = "".join(f"[{line}]\n" for line in head) + text
+        return ToolOutput(text, bool(head), is_finding=bool(head) and ended.fault in _FINDINGS)
 
     async def _folder(self) -> str:
         """Raises Failed if there is no folder or no sandbox."""
