@@ -265,3 +265,12 @@ def test_a_sound_job_has_no_problems():
         deliver=[{"file": "out/{{ job }}.md"}, {"file": "/home/state/a.md"}],
     )
     assert problems(job) == []
+
+
+def test_a_field_that_hides_a_method_is_explained():
+    order = {"item": {"items": ["tea"]}}
+    with pytest.raises(Failed, match=r"not a method; .* write `\| items`"):
+        render("{% for k, v in item.items() %}{{ k }}{% endfor %}", order)
+    assert (
+        render("{% for k, v in item | items %}{{ k }} {{ v[0] }}{% endfor %}", order) == "items tea"
+    )

@@ -39,6 +39,10 @@ class _NotCalled(UndefinedError):
     """Carries the name of a time's method."""
 
 
+class _NotAMethod(TypeError):
+    pass
+
+
 class _Undefined(StrictUndefined):
     __slots__ = ()
     # Jinja would write `[Undefined]` for a list that holds it, and give a TypeError for the rest.
@@ -122,6 +126,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
                 obj = super().getattr(owner, name)
         if isinstance(obj, Undefined):
             obj._fail_with_undefined_error()
+        if not callable(obj):
+            raise _NotAMethod
         if isinstance(subject := getattr(obj, "__self__", None), str | int):
             _guard(obj.__name__, subject, args, kwargs)
         return super().call(context, obj, *args, **kwargs)
@@ -310,6 +316,9 @@ def _explained(error: Exception, source: str) -> Failed:
             return Failed(f"the template uses {what}, which is missing")
         case _NotCalled():
             return Failed(f"the template uses `{error}` of a time; write `{error}()`")
+        case _NotAMethod():
+            how = "if a field named `items` hides `items()`, write `| items`"
+            return Failed(f"the template puts `()` after a value that is not a method; {how}")
         case _TooBig() | MemoryError():
             return Failed("the template would make too much text, or loop too often")
         case SecurityError():
