@@ -97,7 +97,9 @@ class _Fork(asyncio.SubprocessTransport):
             await output.closed.wait()
 
     async def follow(self, child: Child, reports: asyncio.StreamReader) -> None:
-        self._status = int(await reports.readline() or 0)
+        if not (status := await reports.readline()):  # The server was killed, and not the fork.
+            await next(iter(self.outputs.values())).closed.wait()
+        self._status = int(status or 0)
         child.process_exited()
         await self.drained()
         child.connection_lost(None)
