@@ -1,10 +1,12 @@
 """An answer that was given without working tools never passes for a good night."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 from tests.agent.test_actions import for_tickets, nightly, send
+from tests.agent.test_show import here
 from tests.support.agents import tool_call
 from tests.support.night import DAY, HOUR, virtual
 from tiercron.runs.tools.toolset import ToolOutput
@@ -48,7 +50,7 @@ async def test_which_failures_raise_an_alert(night, desk, calls, named):
     assert night.titles == ([ALERT] if named else [])
     if named:
         assert f"No call of {named} worked" in night.messages[0].body
-        assert "expired" not in night.messages[0].body
+        assert not re.search("expired|forget", night.messages[0].body)
 
 
 @virtual
@@ -71,6 +73,27 @@ async def test_the_items_of_a_run_are_judged_together(night, desk, failing):
     async with night.daemon():
         await night.until(2 * HOUR)
     assert night.titles == ([ALERT] if failing == 3 else [])
+
+
+@pytest.mark.parametrize("each", [True, False])
+@virtual
+async def test_the_alert_says_how_to_do_that_nights_items_again(night, desk, each):
+    def model(seen):
+        return "Done." if seen.turn else send(" ".join(re.findall(r"T\d", seen.prompt)))
+
+    one_call = {} if each else {"for_each": None, "prompt": "Send these."}
+    for count in 1, 3:
+        for_tickets(night, count, model, **one_call)
+        async with night.daemon():
+            await night.until((count // 2) * DAY + 2 * HOUR)
+        desk.pages = dict.fromkeys(["T1", "T2", "T1 T2"], PAGES["bad"])
+    assert night.titles == [ALERT]
+    command = re.search("`tiercron (items .*)`", night.messages[0].body)[1]
+    assert "Forgot 2." in here(night, *command.split())
+    desk.pages, before = {}, len(desk.made("send"))
+    async with night.daemon():
+        await night.until(2 * DAY + 2 * HOUR)
+    assert sorted(" ".join(desk.made("send")[before:]).split()) == ["T1", "T2"]
 
 
 @virtual

@@ -59,9 +59,12 @@ def unknown_action(run: Run) -> IncidentEvent:
     return IncidentEvent(Kind.ACTION.of(run.job), title, body)
 
 
-def broken_tools(run: Run, tools: Sequence[str]) -> IncidentEvent:
+def broken_tools(run: Run, tools: Sequence[str], *, did_items: bool) -> IncidentEvent:
     body = f"No call of {' or '.join(tools)} worked. The model answered anyway, so its work may "
     body += f"not be done.\n`tiercron show {run.id}` has each call's error."
+    if did_items:
+        body += "\nIts items count as done. To have the next run do them again, use "
+        body += f"`tiercron items {quote(run.job)} --run {run.id} --status done --forget-all`."
     # Jobs that fail at the same MCP servers share an alert. Other tools are each job's own.
     servers = sorted({name.partition("__")[0] if "__" in name else "" for name in tools})
     cause = Kind.TOOLS.of(" ".join(servers)) if all(servers) else None

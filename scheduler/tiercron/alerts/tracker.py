@@ -108,7 +108,7 @@ class IncidentTracker:
 def _set_aside(conn: Connection, over: Iterable[Incident]) -> dict[str, int]:
     about = ((incident.subject, *split(incident.subject)) for incident in over)
     return {
-        subject: items.counts(conn, job, None)[items.SET_ASIDE]
+        subject: items.counts(conn, items.Selection(job))[items.SET_ASIDE]
         for subject, kind, job in about
         if kind in (Kind.FAILED, Kind.BLOCKED)
     }

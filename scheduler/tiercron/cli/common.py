@@ -50,7 +50,8 @@ class _RunId(click.ParamType[int]):
         return int(value)
 
 
-run_argument = click.argument("run_id", metavar="RUN", type=_RunId())
+RUN_ID = _RunId()
+run_argument = click.argument("run_id", metavar="RUN", type=RUN_ID)
 
 
 def home_root() -> Path:

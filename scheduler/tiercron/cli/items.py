@@ -5,7 +5,7 @@ from shlex import quote
 
 import click
 
-from tiercron.cli.common import home_root, json_option, print_json, print_table, say
+from tiercron.cli.common import RUN_ID, home_root, json_option, print_json, print_table, say
 from tiercron.cli.history import known_job
 from tiercron.cli.records import pass_on_mark, pass_on_marks
 from tiercron.cli.statuses import COLOURS
@@ -22,34 +22,44 @@ from tiercron.store.wording import short_time
 @click.command()
 @click.argument("name", metavar="JOB")
 @click.option("--status", type=click.Choice(stored.STATUSES), help="Only those of this status.")
+@click.option("--run", "run_id", type=RUN_ID, help="Only those that this run last did or tried.")
 @click.option("--forget", "keys", metavar="KEY", multiple=True, help="Make this item new again.")
-@click.option("--forget-all", is_flag=True, help="Make all the items of --status new again.")
+@click.option("--forget-all", is_flag=True, help="Make the items of --status or --run new again.")
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @json_option
 def items(
-    name: str, status: str | None, keys: Sequence[str], forget_all: bool, limit: int, as_json: bool
+    name: str,
+    status: str | None,
+    run_id: int | None,
+    keys: Sequence[str],
+    forget_all: bool,
+    limit: int,
+    as_json: bool,
 ) -> None:
     """List the items that a job has done or could not do, or have it do some again."""
-    if forget_all and not status:
-        raise UsageError("--forget-all needs --status; with `done`, all is done and sent again")
-    if keys and status:
-        raise UsageError("give either --forget KEY or --status, not both")
+    narrowed = status is not None or run_id is not None
+    if forget_all and not narrowed:
+        why = "with `--status done`, all is done and sent again"
+        raise UsageError(f"--forget-all needs --status or --run; {why}")
+    if keys and narrowed:
+        raise UsageError("--forget KEY cannot be combined with --status or --run")
     catalog = Watcher(home_root()).catalog
     home, zone = catalog.home, catalog.home.settings.timezone
     with Database.of(home) as database:
         name = known_job(home, database, name)
         job = catalog.jobs.get(name)
         recipe = PreparedJob.of(home.settings, job).item_recipe if job else None
+        chosen = stored.Selection(name, recipe, status, run_id)
         if keys or forget_all:
-            if status:
-                count = database.write(stored.forget_all, name, recipe, status)
+            if forget_all:
+                count = database.write(stored.forget_all, chosen)
             else:
                 count = database.write(stored.forget, name, keys)
             again = "A run does each again if its source still lists it."
             print_json({"forgotten": count}) if as_json else say(f"Forgot {count:,}. {again}")
             return
-        counts = database.read(stored.counts, name, recipe)
-        found = database.read(stored.listed, name, recipe, status, limit)
+        counts = database.read(stored.counts, chosen._replace(status=None))
+        found = database.read(stored.listed, chosen, limit)
         if found and job and job.sensitive:  # Its items are kept for longer than their runs.
             pass_on_mark(database, f"the items of {name}")
         ids = {item.run_id for item, _ in found}
@@ -61,6 +71,9 @@ def items(
             for item, state in found
         ]
         print_json({"job": name, "counts": counts, "items": listed})
+        return
+    if run_id is not None and not any(counts.values()):
+        say(f"{name} remembers no items from run {run_id}.")
         return
     if not any(counts.values()):
         remembers = not job or any(spec.only_new for spec in job.inputs.values())

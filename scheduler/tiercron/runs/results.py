@@ -24,7 +24,8 @@ def doubts_about(row: Run, run: JobRun, status: Status) -> list[IncidentEvent]:
         if calls.unknown_action:
             found.append(run_alerts.unknown_action(row))
         if broken := calls.broken_tools():
-            found.append(run_alerts.broken_tools(row, broken))
+            did_items = any(outcomes.done for outcomes in run.items.outcomes)
+            found.append(run_alerts.broken_tools(row, broken, did_items=did_items))
     if run.items.vanished:
         found.append(run_alerts.items_vanished(row.job, run.items.vanished))
     return found

@@ -205,33 +205,45 @@ def note_missing(
     return counts
 
 
-def _status(recipe: str | None) -> str:
-    """One of STATUSES, for the job as it is now. Its recipe is None if it has no good file."""
-    still = "" if recipe is None else f"AND recipe IN (:recipe, '{ACTED}')"
-    aside = f"status != 'done' AND tries >= {MOST_TRIES} {still}"
-    return f"CASE WHEN {aside} THEN '{SET_ASIDE}' ELSE status END"
+class Selection(NamedTuple):
+    """Some or all of a job's items."""
+
+    job: str
+    recipe: str | None = None
+    """None if the job has no good file."""
+    status: str | None = None
+    run_id: int | None = None
+    """The run that last did or tried them."""
+
+    @property
+    def status_sql(self) -> str:
+        """One of STATUSES, for the job as it is now."""
+        still = "" if self.recipe is None else f"AND recipe IN (:recipe, '{ACTED}')"
+        aside = f"status != 'done' AND tries >= {MOST_TRIES} {still}"
+        return f"CASE WHEN {aside} THEN '{SET_ASIDE}' ELSE status END"
+
+    @property
+    def where(self) -> str:
+        of_status = f" AND {self.status_sql} = :status" if self.status else ""
+        of_run = "" if self.run_id is None else " AND run_id = :run_id"
+        return f"job = :job{of_status}{of_run}"
 
 
-def listed(
-    conn: Connection, job: str, recipe: str | None, status: str | None, limit: int
-) -> list[tuple[ItemState, str]]:
+def listed(conn: Connection, chosen: Selection, limit: int) -> list[tuple[ItemState, str]]:
     """Each with its status. Those that are not done come first, then the newest."""
     query = f"""
-        SELECT *, {_status(recipe)} AS shown FROM items
-        WHERE job = :job AND {f"{_status(recipe)} = :status" if status else "TRUE"}
+        SELECT *, {chosen.status_sql} AS shown FROM items WHERE {chosen.where}
         ORDER BY status = 'done', at DESC, key LIMIT :most
     """
-    found: list[Any] = conn.rows(
-        ItemState, query, job=job, recipe=recipe, status=status, most=limit
-    )
+    found: list[Any] = conn.rows(ItemState, query, most=limit, **chosen._asdict())
     return [(item, item.shown) for item in found]
 
 
-def counts(conn: Connection, job: str, recipe: str | None) -> dict[str, int]:
-    query = (
-        f"SELECT {_status(recipe)} AS shown, count(*) FROM items WHERE job = :job GROUP BY shown"
-    )
-    return dict.fromkeys(STATUSES, 0) | dict(conn.tuples(query, job=job, recipe=recipe))
+def counts(conn: Connection, chosen: Selection) -> dict[str, int]:
+    query = f"""
+        SELECT {chosen.status_sql} AS shown, count(*) FROM items WHERE {chosen.where} GROUP BY shown
+    """
+    return dict.fromkeys(STATUSES, 0) | dict(conn.tuples(query, **chosen._asdict()))
 
 
 def forget(conn: Connection, job: str, keys: Sequence[str]) -> int:
@@ -244,6 +256,5 @@ def forget(conn: Connection, job: str, keys: Sequence[str]) -> int:
     return len(gone)
 
 
-def forget_all(conn: Connection, job: str, recipe: str | None, status: str) -> int:
-    query = f"DELETE FROM items WHERE job = :job AND {_status(recipe)} = :status"
-    return conn.changed(query, job=job, recipe=recipe, status=status)
+def forget_all(conn: Connection, chosen: Selection) -> int:
+    return conn.changed(f"DELETE FROM items WHERE {chosen.where}", **chosen._asdict())
