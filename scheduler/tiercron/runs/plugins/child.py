@@ -49,6 +49,12 @@ class _Pipe(Surface):
         self._ids = itertools.count()
         self._pending: dict[int, Future[Result]] = {}
         self._running = False
+        self._pid = os.getpid()
+
+    @property
+    def in_a_fork(self) -> bool:
+        """A process that the plugin has forked must not speak for it, or take its answers."""
+        return os.getpid() != self._pid
 
     def first_message(self) -> list[str]:
         return list(json.loads(self._in.readline())["load"])
@@ -62,6 +68,8 @@ class _Pipe(Surface):
     def _submit(self, ask: Ask) -> Future[Result]:
         if not self._running:
             raise Failed("ctx.llm works in a handler, not while the plugin loads")
+        if self.in_a_fork:
+            raise Failed("ctx.llm works in the plugin's own process, not in one that it forks")
         number, future = next(self._ids), Future[Result]()
         self._pending[number] = future
         future.add_done_callback(lambda _: self.send(cancel=number) if future.cancelled() else None)
@@ -122,6 +130,7 @@ class _Plugin:
             raise Failed("it defines no register(ctx); start a helper's name with _")
         name = os.path.basename(folder if self._is_package else path.removesuffix(".py"))
         self._invoke(register, PluginContext(self._pipe, self._registry, name, folder))
+        self._end_if_forked()
         self._pipe.send(loaded=self._registry.summary())
 
     def serve(self) -> None:
@@ -148,9 +157,21 @@ class _Plugin:
     def _answer(self, call: dict[str, Any]) -> dict[str, object]:
         _current_call.set(call["call"])
         try:
-            return {"call": call["call"], "output": self._output(call)}
+            output = self._output(call)
         except BaseException as error:
             return {"call": call["call"], **self.report(error)}
+        self._end_if_forked()
+        return {"call": call["call"], "output": output}
+
+    def _end_if_forked(self, error: BaseException | None = None) -> None:
+        """A fork that leaves the plugin's code ends, with the status that a script would have."""
+        if not self._pipe.in_a_fork:
+            return
+        code = error.code if isinstance(error, SystemExit) else error
+        if error and not isinstance(code, int | None):
+            sys.excepthook(type(error), error, error.__traceback__)
+        sys.stderr.flush()
+        os._exit(code if isinstance(code, int) else code is not None)
 
     def _output(self, call: dict[str, Any]) -> object:
         registry = self._registry
@@ -198,6 +219,7 @@ class _Plugin:
     def report(self, error: BaseException) -> dict[str, object]:
         import traceback
 
+        self._end_if_forked(error)
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if "_ask_id" in vars(error):
