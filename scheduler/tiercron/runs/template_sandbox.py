@@ -317,7 +317,7 @@ def _explained(error: Exception, source: str) -> Failed:
         case _NotCalled():
             return Failed(f"the template uses `{error}` of a time; write `{error}()`")
         case _NotAMethod():
-            how = "if a field named `items` hides `items()`, write `| items`"
+            how = "if a field hides `items()` or `get()`, write `| items` or `[NAME]`"
             return Failed(f"the template puts `()` after a value that is not a method; {how}")
         case _TooBig() | MemoryError():
             return Failed("the template would make too much text, or loop too often")
