@@ -1,5 +1,6 @@
 """An answer that was given without working tools never passes for a good night."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -65,35 +66,48 @@ async def test_it_is_told_once_and_ends_when_the_tool_works(night, desk):
     assert night.titles == [ALERT, "tiercron: the tools of job job recovered"]
 
 
-@pytest.mark.parametrize("failing", [1, 3])
+@pytest.mark.parametrize(
+    ("tool", "failing", "alerts"),
+    [("look", 1, False), ("look", 2, False), ("look", 3, True), ("send", 1, True)],
+)
 @virtual
-async def test_the_items_of_a_run_are_judged_together(night, desk, failing):
+async def test_one_undone_action_or_most_lookups_raise_it(night, desk, tool, failing, alerts):
     desk.pages = {f"T{n}": PAGES["bad"] for n in range(failing)}
-    for_tickets(night, 3)
+    for_tickets(night, 4, lambda seen: "Done." if seen.turn else tool_call(tool, what=seen.prompt))
     async with night.daemon():
         await night.until(2 * HOUR)
-    assert night.titles == ([ALERT] if failing == 3 else [])
+    assert night.titles == [ALERT] * alerts
+    if alerts:
+        assert f"No call of {tool} worked for {failing} of its items" in night.messages[0].body
+    listed = json.loads(here(night, "items", "job", "--tools-failed", "--json"))["items"]
+    assert [item["key"] for item in listed] == list(desk.pages)
+    assert {item["cause"] for item in listed} == {f"no call of {tool} worked"}
 
 
-@pytest.mark.parametrize("each", [True, False])
+@pytest.mark.parametrize(("each", "again"), [(True, "T1 T3"), (False, "T1 T2 T3")])
 @virtual
-async def test_the_alert_says_how_to_do_that_nights_items_again(night, desk, each):
+async def test_the_items_of_all_bad_nights_can_be_done_again(night, desk, each, again):
     def model(seen):
         return "Done." if seen.turn else send(" ".join(re.findall(r"T\d", seen.prompt)))
 
-    one_call = {} if each else {"for_each": None, "prompt": "Send these."}
-    for count in 1, 3:
-        for_tickets(night, count, model, **one_call)
+    async def one_night(day, tickets):
+        for_tickets(night, tickets, model, **({} if each else {"for_each": None, "prompt": "Go."}))
         async with night.daemon():
-            await night.until((count // 2) * DAY + 2 * HOUR)
-        desk.pages = dict.fromkeys(["T1", "T2", "T1 T2"], PAGES["bad"])
-    assert night.titles == [ALERT]
-    command = re.search("`tiercron (items .*)`", night.messages[0].body)[1]
-    assert "Forgot 2." in here(night, *command.split())
+            await night.until(day * DAY + 3 * HOUR)
+
+    desk.pages = dict.fromkeys(["T1", "T1 T2", "T3"], PAGES["bad"])
+    for day, tickets in enumerate([1, 3, 4, 5]):
+        await one_night(day, tickets)
+    alert, *_, notice = night.messages
+    command = "`tiercron items job --tools-failed`"
+    assert alert.title == ALERT and command in alert.body and command in notice.body
+    assert f"But {len(again.split())} items are marked done" in notice.body
+
     desk.pages, before = {}, len(desk.made("send"))
-    async with night.daemon():
-        await night.until(2 * DAY + 2 * HOUR)
-    assert sorted(" ".join(desk.made("send")[before:]).split()) == ["T1", "T2"]
+    here(night, "items", "job", "--tools-failed", "--forget-all")
+    await one_night(4, 5)
+    assert " ".join(sorted(desk.made("send")[before:])) == again
+    assert "no item whose tools failed" in here(night, "items", "job", "--tools-failed")
 
 
 @virtual
@@ -121,3 +135,19 @@ async def test_jobs_that_fail_at_one_mcp_server_share_an_alert(night, desk, name
     async with night.daemon():
         await night.until(4 * HOUR)
     assert len(night.titles) == alerts
+
+
+@virtual
+async def test_a_job_that_has_not_run_since_does_not_silence_the_next_outage(night, desk):
+    desk.pages, offered = PAGES, desk.tools[0]
+    desk.tools = [replace(offered, tool=replace(offered.tool, name="desk__look"))]
+    night.sim.agent([tool_call("desk__look", what="bad"), "All is well."])
+    for name, hours in ("often", "1,3"), ("seldom", "2"), ("late", "5"), ("later", "6"):
+        night.job(name, tools={"plugins": ["desk"]}, schedule=f"0 {hours} * * *")
+    async with night.daemon():
+        await night.until(2.5 * HOUR)
+        desk.pages = {}
+        await night.until(4 * HOUR)
+        desk.pages = PAGES
+        await night.until(7 * HOUR)
+    assert night.titles == [ALERT.replace("job job", f"job {name}") for name in ("often", "late")]

@@ -100,6 +100,9 @@ def test_items_are_listed_and_forgotten(folder):
     assert "no item 'T-9', so nothing was forgotten" in wrong.stderr
     assert "job" in folder.cli("items", "jbo", code=2).stderr
     assert "needs --status" in folder.cli("items", "job", "--forget-all", code=2).stderr
+    both = folder.cli("items", "job", "--tools-failed", "--forget", "T-1", code=2)
+    assert "cannot be combined" in both.stderr
+    assert items(folder, "--tools-failed", "--forget-all") == {"forgotten": 0}
     assert items(folder, "--forget", "T-1") == {"forgotten": 1}
     assert folder.json("run", "job")["items"]["ok"] == 1
 
@@ -107,25 +110,6 @@ def test_items_are_listed_and_forgotten(folder):
     assert items(folder)["counts"]["set-aside"] == 0
     assert items(folder, "--status", "failed", "--forget-all") == {"forgotten": 1}
     assert [item["key"] for item in items(folder, "--limit", 1)["items"]] == [CARD]
-
-
-def test_the_items_of_one_run_are_listed_and_forgotten(folder):
-    for good in 1, 3:
-        triage(folder, good)
-        folder.cli("run", "job", code=1)
-    assert [item["key"] for item in items(folder, "--run", 1)["items"]] == ["T-0"]
-    assert items(folder, "--run", 2)["counts"] == {
-        "done": 2,
-        "failed": 1,
-        "blocked": 1,
-        "set-aside": 0,
-    }
-    assert "no items from run 7" in here(folder, "items", "job", "--run", 7)
-    assert items(folder, "--run", 0, "--forget-all") == {"forgotten": 0}
-    assert "combined" in folder.cli("items", "job", "--run", 1, "--forget", "T-0", code=2).stderr
-    assert items(folder, "--run", 2, "--status", "done", "--forget-all") == {"forgotten": 2}
-    assert items(folder, "--run", 2, "--forget-all") == {"forgotten": 2}
-    assert [item["key"] for item in items(folder)["items"]] == ["T-0"]
 
 
 def test_a_retry_leaves_a_forgotten_item_new(folder):

@@ -17,7 +17,7 @@ def test_items_are_moved_shown_retried_and_forgotten(postgres, folder):
     assert len((folder.root / "out.csv").read_text().splitlines()) == 1 + 5
     counts = folder.json("items", "job")["counts"]
     assert counts == {"done": 5, "failed": 1, "blocked": 1, "set-aside": 0}
-    assert folder.json("items", "job", "--run", 1)["counts"]["done"] == 3
+    assert folder.json("items", "job", "--tools-failed")["items"] == []
     assert folder.json("items", "job", "--status", "done", "--forget-all") == {"forgotten": 5}
 
 

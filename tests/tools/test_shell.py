@@ -159,7 +159,10 @@ async def test_a_marking_in_a_file_that_it_names_marks_the_run(grant, folder, wo
     assert "marking" in tools.mark
 
 
-@pytest.mark.parametrize(("command", "broken"), [("grep three a.txt", False), ("git log", True)])
+@pytest.mark.parametrize(
+    ("command", "broken"),
+    [("grep three a.txt", False), ("ls | xargs grep three", False), ("git log", True)],
+)
 def test_a_command_that_says_no_is_not_a_broken_tool(folder, sim, work, command, broken):
     folder.job(tools={"shell": {"dir": "work"}})
     sim.agent([tool_call("shell", command=command), "Nothing new."])

@@ -62,9 +62,9 @@ def recovery(
     incidents: Sequence[Incident],
     zone: tzinfo,
     jobs: JobsShown = jobs_of,
-    set_aside: Mapping[str, int] = {},
+    items_left: Mapping[str, int] = {},
 ) -> tuple[str, str]:
-    """`set_aside` counts, by an incident's subject, the items that its job no longer tries."""
+    """`items_left` counts, by an incident's subject, the items that no later run will repair."""
     shown = in_brief(incidents)
     parts = []
     for incident in shown[:_MOST]:
@@ -73,13 +73,25 @@ def recovery(
         if incident.body == RESET:
             how = "It has not been refused since it was reset"
         when = f"{how}, {lasted} after {wall(incident.opened_at, zone)}."
-        if count := set_aside.get(incident.subject):
-            some = count_of(count)
-            job = quote(split(incident.subject)[1])
-            when += f" But {some} set aside: see `tiercron items {job}`."
+        if count := items_left.get(incident.subject):
+            when += f" {_about_items(incident, count)}"
         parts.append(_join(f"Over: {incident.title}.", when, affected(incident, jobs)))
     kind, name = split(shown[0].subject)
     return _message(f"{_NAMES[kind].format(name)} recovered", parts, len(shown))
+
+
+def _about_items(incident: Incident, count: int) -> str:
+    kind, job = split(incident.subject)
+    if kind is Kind.TOOLS:
+        return f"But {count_of(count)} marked done although its tools failed. {how_to_redo(job)}"
+    return f"But {count_of(count)} set aside: see `tiercron items {quote(job)}`."
+
+
+def how_to_redo(job: str) -> str:
+    return (
+        f"`tiercron items {quote(job)} --tools-failed` lists them. With `--forget-all`, the next "
+        "run does them again, and may repeat an action that did work for them."
+    )
 
 
 def affected(incident: Incident, shown: JobsShown = jobs_of) -> str:

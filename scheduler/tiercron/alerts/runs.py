@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from shlex import quote
 
+from tiercron.alerts.notices import how_to_redo
 from tiercron.alerts.subjects import Kind, split
 from tiercron.core.clock import span
 from tiercron.core.outcomes import Status
@@ -59,12 +60,15 @@ def unknown_action(run: Run) -> IncidentEvent:
     return IncidentEvent(Kind.ACTION.of(run.job), title, body)
 
 
-def broken_tools(run: Run, tools: Sequence[str], *, did_items: bool) -> IncidentEvent:
-    body = f"No call of {' or '.join(tools)} worked. The model answered anyway, so its work may "
-    body += f"not be done.\n`tiercron show {run.id}` has each call's error."
-    if did_items:
-        body += "\nIts items count as done. To have the next run do them again, use "
-        body += f"`tiercron items {quote(run.job)} --run {run.id} --status done --forget-all`."
+def broken_tools(
+    run: Run, tools: Sequence[str], items: int | None, *, remembered: bool
+) -> IncidentEvent:
+    """`items` is for how many they failed, if each item had a conversation."""
+    share = f" for {items:,} of its items" if items else ""
+    body = f"No call of {' or '.join(tools)} worked{share}. The model answered anyway, so its work "
+    body += f"may not be done.\n`tiercron show {run.id}` has each call's error."
+    if remembered:
+        body += f"\nThose items count as done. {how_to_redo(run.job)}"
     # Jobs that fail at the same MCP servers share an alert. Other tools are each job's own.
     servers = sorted({name.partition("__")[0] if "__" in name else "" for name in tools})
     cause = Kind.TOOLS.of(" ".join(servers)) if all(servers) else None

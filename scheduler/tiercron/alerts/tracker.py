@@ -105,13 +105,13 @@ class IncidentTracker:
         await self.refresh()
 
 
-def _set_aside(conn: Connection, over: Iterable[Incident]) -> dict[str, int]:
-    about = ((incident.subject, *split(incident.subject)) for incident in over)
-    return {
-        subject: items.counts(conn, items.Selection(job))[items.SET_ASIDE]
-        for subject, kind, job in about
-        if kind in (Kind.FAILED, Kind.BLOCKED)
-    }
+def _items_left(conn: Connection, incident: Incident) -> int:
+    kind, job = split(incident.subject)
+    if kind in (Kind.FAILED, Kind.BLOCKED):
+        return items.counts(conn, items.Selection(job))[items.SET_ASIDE]
+    if kind is Kind.TOOLS:
+        return sum(items.counts(conn, items.Selection(job, tools_failed=True)).values())
+    return 0
 
 
 def _look(conn: Connection, settings: Settings) -> tuple[list[Incident], bool]:
@@ -142,7 +142,8 @@ def _announce(conn: Connection, settings: Settings, now: float, wait: bool) -> l
         return [name for name in audience.of(incident) if name in audience.told(incident)]
 
     ended, titles = {incident.id for incident in due.over}, []
-    recovery = partial(notices.recovery, set_aside=_set_aside(conn, due.over))
+    left = {incident.subject: _items_left(conn, incident) for incident in due.over}
+    recovery = partial(notices.recovery, items_left=left)
     for group, words, targets_of in (
         (due.over, recovery, audience.of_recovery),
         ([i for i in new if i.id not in ended], notices.alert, audience.untold),

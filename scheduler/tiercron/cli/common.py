@@ -50,8 +50,7 @@ class _RunId(click.ParamType[int]):
         return int(value)
 
 
-RUN_ID = _RunId()
-run_argument = click.argument("run_id", metavar="RUN", type=RUN_ID)
+run_argument = click.argument("run_id", metavar="RUN", type=_RunId())
 
 
 def home_root() -> Path:

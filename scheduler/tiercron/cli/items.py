@@ -5,7 +5,7 @@ from shlex import quote
 
 import click
 
-from tiercron.cli.common import RUN_ID, home_root, json_option, print_json, print_table, say
+from tiercron.cli.common import home_root, json_option, print_json, print_table, say
 from tiercron.cli.history import known_job
 from tiercron.cli.records import pass_on_mark, pass_on_marks
 from tiercron.cli.statuses import COLOURS
@@ -22,34 +22,34 @@ from tiercron.store.wording import short_time
 @click.command()
 @click.argument("name", metavar="JOB")
 @click.option("--status", type=click.Choice(stored.STATUSES), help="Only those of this status.")
-@click.option("--run", "run_id", type=RUN_ID, help="Only those that this run last did or tried.")
+@click.option("--tools-failed", is_flag=True, help="Only those done without working tools.")
 @click.option("--forget", "keys", metavar="KEY", multiple=True, help="Make this item new again.")
-@click.option("--forget-all", is_flag=True, help="Make the items of --status or --run new again.")
+@click.option("--forget-all", is_flag=True, help="Make all the chosen items new again.")
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @json_option
 def items(
     name: str,
     status: str | None,
-    run_id: int | None,
+    tools_failed: bool,
     keys: Sequence[str],
     forget_all: bool,
     limit: int,
     as_json: bool,
 ) -> None:
     """List the items that a job has done or could not do, or have it do some again."""
-    narrowed = status is not None or run_id is not None
+    narrowed = status or tools_failed
     if forget_all and not narrowed:
         why = "with `--status done`, all is done and sent again"
-        raise UsageError(f"--forget-all needs --status or --run; {why}")
+        raise UsageError(f"--forget-all needs --status or --tools-failed; {why}")
     if keys and narrowed:
-        raise UsageError("--forget KEY cannot be combined with --status or --run")
+        raise UsageError("--forget KEY cannot be combined with --status or --tools-failed")
     catalog = Watcher(home_root()).catalog
     home, zone = catalog.home, catalog.home.settings.timezone
     with Database.of(home) as database:
         name = known_job(home, database, name)
         job = catalog.jobs.get(name)
         recipe = PreparedJob.of(home.settings, job).item_recipe if job else None
-        chosen = stored.Selection(name, recipe, status, run_id)
+        chosen = stored.Selection(name, recipe, status, tools_failed)
         if keys or forget_all:
             if forget_all:
                 count = database.write(stored.forget_all, chosen)
@@ -72,8 +72,8 @@ def items(
         ]
         print_json({"job": name, "counts": counts, "items": listed})
         return
-    if run_id is not None and not any(counts.values()):
-        say(f"{name} remembers no items from run {run_id}.")
+    if tools_failed and not any(counts.values()):
+        say(f"{name} remembers no item whose tools failed.")
         return
     if not any(counts.values()):
         remembers = not job or any(spec.only_new for spec in job.inputs.values())

@@ -23,9 +23,10 @@ def doubts_about(row: Run, run: JobRun, status: Status) -> list[IncidentEvent]:
     if (calls := run.tool_calls) and status in WITH_OUTPUT:
         if calls.unknown_action:
             found.append(run_alerts.unknown_action(row))
-        if broken := calls.broken_tools():
-            did_items = any(outcomes.done for outcomes in run.items.outcomes)
-            found.append(run_alerts.broken_tools(row, broken, did_items=did_items))
+        if calls.needs_alert:
+            tools, items = sorted(calls.broken_tools), calls.broken if run.job.for_each else None
+            remembered = any(outcomes.tools_failed for outcomes in run.items.outcomes)
+            found.append(run_alerts.broken_tools(row, tools, items, remembered=remembered))
     if run.items.vanished:
         found.append(run_alerts.items_vanished(row.job, run.items.vanished))
     return found

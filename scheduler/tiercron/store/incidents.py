@@ -118,10 +118,15 @@ def _shared_its_alert(incident: Incident) -> bool:
 
 
 def _told_of(conn: Connection, cause: str, now: float) -> dict[str, Any]:
-    """Who has heard today of other jobs that are failing from this cause, and when."""
+    """Who has heard today of other jobs that are failing from this cause, and when.
+
+    A job that has not run since another recovered does not show that the cause has lasted.
+    """
+    recovered = "SELECT max(healed_at) FROM incidents WHERE cause = :cause AND NOT removed"
     query = f"""
         SELECT DISTINCT told_at, told_to FROM incidents
         WHERE {_OPEN} AND cause = :cause AND healed_at IS NULL AND told_at > :since
+            AND seen_at >= coalesce(({recovered}), 0)
     """
     if not (same := conn.rows(Incident, query, cause=cause, since=now - _ONE_NIGHT)):
         return {}

@@ -42,6 +42,8 @@ class ItemOutcomes:
     input: str
     done: Sequence[str] = field(repr=False)
     failed: Sequence[ItemFailure] = field(default=(), repr=False)
+    tools_failed: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """By key, the cause, for those that an agent did although its tools failed."""
 
 
 @dataclass(slots=True)
@@ -144,8 +146,9 @@ def record(
     conn: Connection, job: str, run_id: int, recipe: str, outcomes: ItemOutcomes, now: float
 ) -> None:
     row = {"job": job, "input": outcomes.input, "run_id": run_id, "at": now}
-    done = row | {"status": ItemStatus.DONE, "tries": 0, "recipe": None, "reason": None}
-    _put(conn, (done | {"key": key} for key in outcomes.done))
+    done = row | {"status": ItemStatus.DONE, "tries": 0, "recipe": None}
+    why = outcomes.tools_failed.get
+    _put(conn, (done | {"key": key, "reason": why(key)} for key in outcomes.done))
     query = f"SELECT * FROM items WHERE {_ITS} AND key IN :keys"
     keys = [failure.key for failure in outcomes.failed]
     found = conn.rows(ItemState, query, job=job, input=outcomes.input, keys=keys)
@@ -212,8 +215,7 @@ class Selection(NamedTuple):
     recipe: str | None = None
     """None if the job has no good file."""
     status: str | None = None
-    run_id: int | None = None
-    """The run that last did or tried them."""
+    tools_failed: bool = False
 
     @property
     def status_sql(self) -> str:
@@ -225,15 +227,15 @@ class Selection(NamedTuple):
     @property
     def where(self) -> str:
         of_status = f" AND {self.status_sql} = :status" if self.status else ""
-        of_run = "" if self.run_id is None else " AND run_id = :run_id"
-        return f"job = :job{of_status}{of_run}"
+        in_doubt = " AND status = 'done' AND reason IS NOT NULL" if self.tools_failed else ""
+        return f"job = :job{of_status}{in_doubt}"
 
 
 def listed(conn: Connection, chosen: Selection, limit: int) -> list[tuple[ItemState, str]]:
-    """Each with its status. Those that are not done come first, then the newest."""
+    """Each with its status. Those that had trouble come first, then the newest."""
     query = f"""
         SELECT *, {chosen.status_sql} AS shown FROM items WHERE {chosen.where}
-        ORDER BY status = 'done', at DESC, key LIMIT :most
+        ORDER BY status = 'done', reason IS NULL, at DESC, key LIMIT :most
     """
     found: list[Any] = conn.rows(ItemState, query, most=limit, **chosen._asdict())
     return [(item, item.shown) for item in found]

@@ -10,7 +10,7 @@ from tiercron.core.messages import Hop, Message, Request
 from tiercron.core.outcomes import OPENING, OUTPUT, TURNS, StepKind
 from tiercron.runs import prompt
 from tiercron.runs.agent.call_report import call_report
-from tiercron.runs.agent.call_tally import CallTally
+from tiercron.runs.agent.call_tally import CallTally, why_broken
 from tiercron.runs.agent.calls import Calls
 from tiercron.runs.agent.conversation import Conversation
 from tiercron.runs.agent.delegate import DELEGATE, Delegate
@@ -50,6 +50,11 @@ class Agent:
             run.notices += result["troubles"]
             run.tool_calls = CallTally()
             run.tool_calls.add(result)
+            if why := why_broken(result):
+                run.items.outcomes = [
+                    replace(each, tools_failed=dict.fromkeys(each.done, why))
+                    for each in run.items.outcomes
+                ]
         return result
 
     async def first_request(self, run: JobRun, request: Request) -> Request:

@@ -40,15 +40,18 @@ def call_report(run: JobRun) -> Document:
     """A `CallTally` reads it."""
     calls = list(_finished_calls(run))
     own = [call for call in calls if call.tool not in _HELPERS]
-    errors = [call for call in own if call.outcome == CallOutcome.ERROR]
+    worked = {call.tool for call in own if call.worked}
+    failed = [call for call in own if call.outcome == CallOutcome.ERROR and call.tool not in worked]
+    undone = {call.tool for call in failed if call.would_act}
     return {
         "troubles": _call_problems(calls),
         "unknown_action": any(
             call.acted and call.outcome == CallOutcome.UNKNOWN and not call.told for call in calls
         ),
-        "worked": sorted({call.tool for call in own if call.worked}),
-        "failed": sorted({call.tool for call in errors}),
-        "failed_actions": sorted({call.tool for call in errors if call.would_act}),
+        "made_calls": bool(worked or failed),
+        "action_undone": bool(undone),
+        # A model can make up for a tool that reads by using another, but not for one that acts.
+        "broken_tools": sorted(undone if worked else {call.tool for call in failed}),
     }
 
 

@@ -360,7 +360,8 @@ class EachItem:
                 for number, fault in faults.items()
                 if fault.own
             ]
-            state.outcomes.append(ItemOutcomes(self._name, new, failed))
+            broken = {self._listed[n].key: why for n, why in self._tally.tools_failed.items()}
+            state.outcomes.append(ItemOutcomes(self._name, new, failed, broken))
 
     async def _list_faults(self) -> None:
         """Store the first items that are not done, for `show` and the dashboard."""

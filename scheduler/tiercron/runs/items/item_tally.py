@@ -10,7 +10,7 @@ from tiercron.core.errors import Blocked, Failed, without_quotes
 from tiercron.core.frozen import frozen
 from tiercron.core.outcomes import OUTPUT, ItemStatus, StepStatus
 from tiercron.core.redaction import printable
-from tiercron.runs.agent.call_tally import CallTally
+from tiercron.runs.agent.call_tally import CallTally, why_broken
 from tiercron.runs.steps import stored_failure
 from tiercron.store import blobs, steps
 from tiercron.store.blobs import Document
@@ -66,6 +66,7 @@ class Tally:
         """The items whose agent had a tool call that did not work."""
         self.first_trouble: tuple[int, str] | None = None
         self.tool_calls = CallTally()
+        self.tools_failed: dict[int, str] = {}
         self._models = Counter[str]()
         self._notable: Document = {}
 
@@ -76,6 +77,8 @@ class Tally:
         self.notes.update(result.get("notes", ()))
         self.notices.update(result.get("notices", ()))
         self.tool_calls.add(result)
+        if why := why_broken(result):
+            self.tools_failed[number] = why
         if troubles := result.get("troubles"):
             self.troubled += 1
             self.first_trouble = self.first_trouble or (number, troubles[0])

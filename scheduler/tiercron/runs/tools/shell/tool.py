@@ -26,8 +26,8 @@ from tiercron.runs.tools.shell.view import View, checked_folder
 from tiercron.runs.tools.toolset import Effect, OfferedTool, ToolOutput, ToolUse
 from tiercron.store import marks
 
-_FINDINGS = None, "exited with status 1"
-"""By convention 1 means "no": no match, a difference, or a test that fails."""
+_FINDINGS = None, "exited with status 1", "exited with status 123"
+"""By convention 1 means "no": no match, a difference, a test that fails. `xargs` makes it 123."""
 _LONGEST_COMMAND = 100_000  # Linux takes 128 KiB for one argument.
 _MOST_HIDDEN = 400
 _MOST_EXAMINED, _MOST_OF_A_FILE = 50, 2**20
