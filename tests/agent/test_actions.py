@@ -392,3 +392,15 @@ async def test_an_action_in_doubt_is_told_of_when_a_command_made_it(night, desk,
     assert night.titles[len(confirm) :] == [
         "tiercron: job job made a call whose outcome is unknown"
     ]
+
+
+@virtual
+async def test_the_notice_after_an_interruption_counts_the_items_set_aside(night, desk):
+    script, one_call = [send("all"), "Done."], {"for_each": None, "prompt": "Go."}
+    for_tickets(night, 3, script, **one_call)
+    await crash_in_the_first_call(night, desk)
+    for_tickets(night, 4, script, **one_call)
+    async with night.daemon():
+        await night.until(DAY + 2 * HOUR)
+    assert night.titles[-1] == "tiercron: interrupted jobs recovered"
+    assert "But 3 items are set aside: see `tiercron items job`" in night.messages[-1].body

@@ -9,12 +9,15 @@ import pytest
 from tests.agent.test_actions import for_tickets, nightly, send
 from tests.agent.test_show import here
 from tests.support.agents import tool_call
+from tests.support.hand import Hand
 from tests.support.night import DAY, HOUR, virtual
+from tiercron.drill.simulator import Response
 from tiercron.runs.tools.toolset import ToolOutput
 
 ALERT = "tiercron: job job answered, but its tools failed"
 PAGES = {
     "bad": ToolOutput("401: the token has expired", is_error=True),
+    "worse": ToolOutput("401: the token has expired", is_error=True),
     "outside": ToolOutput("It is outside the folder.", is_error=True, refused=True),
 }
 
@@ -27,12 +30,14 @@ def look(what):
     ("calls", "named"),
     [
         ([look("bad")], "look"),
-        ([look("bad"), look("outside"), tool_call("search", what="bad")], "look or search"),
+        ([look("bad"), look("outside"), tool_call("search", what="bad")], "look, search"),
         ([look("bad"), tool_call("read_more", result="turn/1/tool/1-look", offset=0)], "look"),
         ([look("good"), send("bad")], "send"),
         ([look("good"), tool_call("set", what="bad")], "set"),
         ([look("good"), tool_call("send")], "send"),
         ([look("good"), {"name": "send", "arguments": "{oops"}], "send"),
+        ([*map(send, "abcdefgh"), send("bad"), send("worse"), tool_call("send")], "send"),
+        ([send("good"), send("bad"), send("worse")], None),
         ([], None),
         ([look("outside"), tool_call("invented")], None),
         ([look("bad"), look("good")], None),
@@ -50,7 +55,7 @@ async def test_which_failures_raise_an_alert(night, desk, calls, named):
     assert night.runs()[0]["status"] == "ok"
     assert night.titles == ([ALERT] if named else [])
     if named:
-        assert f"No call of {named} worked" in night.messages[0].body
+        assert f"Calls of {named} did not work" in night.messages[0].body
         assert not re.search("expired|forget", night.messages[0].body)
 
 
@@ -78,10 +83,10 @@ async def test_one_undone_action_or_most_lookups_raise_it(night, desk, tool, fai
         await night.until(2 * HOUR)
     assert night.titles == [ALERT] * alerts
     if alerts:
-        assert f"No call of {tool} worked for {failing} of its items" in night.messages[0].body
+        assert f"{tool} did not work for {failing} of its items" in night.messages[0].body
     listed = json.loads(here(night, "items", "job", "--tools-failed", "--json"))["items"]
     assert [item["key"] for item in listed] == list(desk.pages)
-    assert {item["cause"] for item in listed} == {f"no call of {tool} worked"}
+    assert {item["cause"] for item in listed} == {f"calls of {tool} did not work"}
 
 
 @pytest.mark.parametrize(("each", "again"), [(True, "T1 T3"), (False, "T1 T2 T3")])
@@ -121,7 +126,7 @@ async def test_a_delegate_whose_calls_failed_has_not_worked(night, desk):
     nightly(night, model, tools={"delegate": True})
     async with night.daemon():
         await night.until(2 * HOUR)
-    assert night.titles == [ALERT] and "No call of look worked" in night.messages[0].body
+    assert night.titles == [ALERT] and "Calls of look did not work" in night.messages[0].body
 
 
 @pytest.mark.parametrize(("name", "alerts"), [("desk__look", 1), ("look", 3)])
@@ -151,3 +156,44 @@ async def test_a_job_that_has_not_run_since_does_not_silence_the_next_outage(nig
         desk.pages = PAGES
         await night.until(7 * HOUR)
     assert night.titles == [ALERT.replace("job job", f"job {name}") for name in ("often", "late")]
+
+
+@virtual
+async def test_another_tool_of_a_working_server_has_its_own_alert(night, desk):
+    desk.pages = PAGES
+    desk.tools = [replace(t, tool=replace(t.tool, name=f"desk__{t.tool.name}")) for t in desk.tools]
+
+    def model(seen):
+        calls = tool_call("desk__look", what="good"), tool_call(seen.prompt, what="bad")
+        return (*calls, "All is well.")[seen.turn]
+
+    night.sim.agent(model)
+    for hour, tool in enumerate(["desk__send", "desk__set", "desk__send"], 1):
+        fields = {"tools": {"plugins": ["desk"]}, "schedule": f"0 {hour} * * *"}
+        night.job(f"job{hour}", prompt=tool, **fields)
+    async with night.daemon():
+        await night.until(4 * HOUR)
+    assert night.titles == [ALERT.replace("job job", f"job job{hour}") for hour in (1, 2)]
+
+
+@virtual
+async def test_a_retry_does_not_tell_again_of_the_items_that_it_leaves(night, desk):
+    refused = {"T1"}
+
+    def model(seen):
+        if seen.prompt in refused:
+            return Response({"error": {"message": "Bad.", "type": "invalid_request_error"}}, 400)
+        return "Done." if seen.turn else send(seen.prompt)
+
+    desk.pages = {"T0": PAGES["bad"]}
+    for_tickets(night, 2, model)
+    async with night.daemon():
+        await night.until(2 * HOUR)
+    assert night.runs()[0]["status"] == "partial" and ALERT[10:] in night.messages[0].body
+    refused.clear()
+    async with night.engine() as engine:
+        assert (await Hand(engine).retry(1)).status == "ok"
+    async with night.daemon():
+        await night.until(4 * HOUR)
+    assert "Over: job job answered" in night.messages[-1].body
+    assert "But 1 item is marked done" in night.messages[-1].body

@@ -2,6 +2,7 @@
 
 import logging
 from itertools import count
+from random import Random
 
 import pytest
 
@@ -64,6 +65,31 @@ async def test_a_job_that_shared_an_alert_gets_its_own_for_a_new_cause(night):
         await night.until(8 * HOUR)
     told = "f failed", "g failed", "f recovered"
     assert sorted(night.titles) == sorted(f"tiercron: job {what}" for what in told)
+
+
+@virtual
+async def test_a_job_that_still_fails_after_the_named_one_recovered_gets_an_alert(night):
+    refuse(night, "This model is retired", provider="a")
+    night.job("f", schedule="0 * * * *", model="a/m")
+    for name, minute in ("g", 10), ("h", 20):
+        night.job(name, schedule=f"{minute} 1,5 * * *", model="a/m")
+    async with night.daemon():
+        await night.until(2.5 * HOUR)
+        night.job("f", schedule="0 * * * *", model="b/m")
+        await night.until(8 * HOUR)
+    assert night.titles == ["tiercron: job f failed", "tiercron: job g failed"]
+
+
+@virtual
+async def test_a_source_that_comes_and_goes_makes_one_alert_an_hour_at_most(night, sim):
+    chance = Random(1)
+    url = sim.route("/a", lambda _: Response("news", 404 if chance.random() < 0.4 else 200))
+    for number in range(20):
+        night.job(f"j{number}", schedule=f"{number}-59/20 * * * *", inputs={"x": {"url": url}})
+    async with night.daemon():
+        await night.until(4 * HOUR)
+    assert len([run for run in night.runs() if run["status"] == "failed"]) > 60
+    assert 1 <= len(night.titles) <= 4
 
 
 @virtual

@@ -62,9 +62,9 @@ def recovery(
     incidents: Sequence[Incident],
     zone: tzinfo,
     jobs: JobsShown = jobs_of,
-    items_left: Mapping[str, int] = {},
+    items_left: Mapping[str, Mapping[str, int]] = {},
 ) -> tuple[str, str]:
-    """`items_left` counts, by an incident's subject, the items that no later run will repair."""
+    """`items_left` counts, by an incident's subject and job, the items that later runs leave."""
     shown = in_brief(incidents)
     parts = []
     for incident in shown[:_MOST]:
@@ -73,15 +73,16 @@ def recovery(
         if incident.body == RESET:
             how = "It has not been refused since it was reset"
         when = f"{how}, {lasted} after {wall(incident.opened_at, zone)}."
-        if count := items_left.get(incident.subject):
-            when += f" {_about_items(incident, count)}"
+        hidden = jobs_of(incident).keys() - jobs(incident)
+        left = items_left.get(incident.subject, {})
+        for job in [job for job in left if left[job] and job not in hidden][:_MOST]:
+            when += f" {_about_items(split(incident.subject)[0], job, left[job])}"
         parts.append(_join(f"Over: {incident.title}.", when, affected(incident, jobs)))
     kind, name = split(shown[0].subject)
     return _message(f"{_NAMES[kind].format(name)} recovered", parts, len(shown))
 
 
-def _about_items(incident: Incident, count: int) -> str:
-    kind, job = split(incident.subject)
+def _about_items(kind: Kind, job: str, count: int) -> str:
     if kind is Kind.TOOLS:
         return f"But {count_of(count)} marked done although its tools failed. {how_to_redo(job)}"
     return f"But {count_of(count)} set aside: see `tiercron items {quote(job)}`."

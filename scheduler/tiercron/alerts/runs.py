@@ -61,17 +61,17 @@ def unknown_action(run: Run) -> IncidentEvent:
 
 
 def broken_tools(
-    run: Run, tools: Sequence[str], items: int | None, *, remembered: bool
+    run: Run, tools: Sequence[str], items: int | None, *, some_work: bool, remembered: bool
 ) -> IncidentEvent:
     """`items` is for how many they failed, if each item had a conversation."""
     share = f" for {items:,} of its items" if items else ""
-    body = f"No call of {' or '.join(tools)} worked{share}. The model answered anyway, so its work "
-    body += f"may not be done.\n`tiercron show {run.id}` has each call's error."
+    body = f"Calls of {', '.join(tools)} did not work{share}. The model answered anyway, so its "
+    body += f"work may not be done.\n`tiercron show {run.id}` has each call's error."
     if remembered:
         body += f"\nThose items count as done. {how_to_redo(run.job)}"
-    # Jobs that fail at the same MCP servers share an alert. Other tools are each job's own.
+    # Jobs share an alert if the same MCP servers, or the same tools of theirs, fail for them.
     servers = sorted({name.partition("__")[0] if "__" in name else "" for name in tools})
-    cause = Kind.TOOLS.of(" ".join(servers)) if all(servers) else None
+    cause = Kind.TOOLS.of(" ".join(tools if some_work else servers)) if all(servers) else None
     title = f"job {run.job} answered, but its tools failed"
     return IncidentEvent(Kind.TOOLS.of(run.job), title, body, cause=cause)
 

@@ -105,13 +105,13 @@ class IncidentTracker:
         await self.refresh()
 
 
-def _items_left(conn: Connection, incident: Incident) -> int:
-    kind, job = split(incident.subject)
-    if kind in (Kind.FAILED, Kind.BLOCKED):
-        return items.counts(conn, items.Selection(job))[items.SET_ASIDE]
+def _items_left(conn: Connection, incident: Incident) -> dict[str, int]:
+    kind, name = split(incident.subject)
     if kind is Kind.TOOLS:
-        return sum(items.counts(conn, items.Selection(job, tools_failed=True)).values())
-    return 0
+        return {name: sum(items.counts(conn, items.Selection(name, tools_failed=True)).values())}
+    jobs = [name] if kind in (Kind.FAILED, Kind.BLOCKED) else []
+    jobs += incidents.jobs_of(incident) if kind is Kind.INTERRUPTED else ()
+    return {job: items.counts(conn, items.Selection(job))[items.SET_ASIDE] for job in jobs}
 
 
 def _look(conn: Connection, settings: Settings) -> tuple[list[Incident], bool]:

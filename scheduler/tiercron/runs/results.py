@@ -26,7 +26,11 @@ def doubts_about(row: Run, run: JobRun, status: Status) -> list[IncidentEvent]:
         if calls.needs_alert:
             tools, items = sorted(calls.broken_tools), calls.broken if run.job.for_each else None
             remembered = any(outcomes.tools_failed for outcomes in run.items.outcomes)
-            found.append(run_alerts.broken_tools(row, tools, items, remembered=remembered))
+            found.append(
+                run_alerts.broken_tools(
+                    row, tools, items, some_work=calls.any_worked, remembered=remembered
+                )
+            )
     if run.items.vanished:
         found.append(run_alerts.items_vanished(row.job, run.items.vanished))
     return found

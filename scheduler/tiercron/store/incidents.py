@@ -18,6 +18,8 @@ RESET = "It was reset by hand."
 _OPEN = "closed_at IS NULL"
 _FLAPPING = 6 * 3600
 _ONE_NIGHT = 86400
+_BETWEEN_ALERTS = 3600
+"""About one cause, so that a source which comes and goes is not told of for each job."""
 
 
 @frozen
@@ -81,13 +83,14 @@ def report(conn: Connection, events: Sequence[tuple[IncidentEvent, float]]) -> N
         if values is None:
             if incident := known.get(event.subject):
                 values = {"jobs": jobs_of(incident), "settled_at": incident.settled_at}
-                if event.title and event.cause != incident.cause and _shared_its_alert(incident):
-                    values |= {"told_at": None, "told_to": None, "opened_at": now}
-                    values |= _told_of(conn, event.cause, now) if event.cause else {}
+                if event.title and _shared_its_alert(incident):
+                    told = _told_of(conn, event.cause, now)
+                    if not told or event.cause != incident.cause:
+                        values |= {"told_at": None, "told_to": None, "opened_at": now} | told
             elif event.title:
                 values = {"jobs": {}, "opened_at": now, "reminders": 0, "settled_at": None}
                 values["relapses"] = _relapses(conn, event.subject, now)
-                values |= _told_of(conn, event.cause, now) if event.cause else {}
+                values |= _told_of(conn, event.cause, now)
             else:
                 continue
             changes[event.subject] = values
@@ -117,21 +120,22 @@ def _shared_its_alert(incident: Incident) -> bool:
     return incident.told_at is not None and incident.told_at < incident.opened_at
 
 
-def _told_of(conn: Connection, cause: str, now: float) -> dict[str, Any]:
-    """Who has heard today of other jobs that are failing from this cause, and when.
+def _told_of(conn: Connection, cause: str | None, now: float) -> dict[str, Any]:
+    """Who has had an alert that still speaks for this cause, and when.
 
-    A job that has not run since another recovered does not show that the cause has lasted.
+    After its first hour, an alert does so while a job that it named has failed from the cause
+    today, and no job has recovered from it since.
     """
     recovered = "SELECT max(healed_at) FROM incidents WHERE cause = :cause AND NOT removed"
-    query = f"""
-        SELECT DISTINCT told_at, told_to FROM incidents
-        WHERE {_OPEN} AND cause = :cause AND healed_at IS NULL AND told_at > :since
-            AND seen_at >= coalesce(({recovered}), 0)
-    """
-    if not (same := conn.rows(Incident, query, cause=cause, since=now - _ONE_NIGHT)):
+    lasts = f"healed_at IS NULL AND seen_at > :today AND seen_at >= coalesce(({recovered}), 0)"
+    same = f"FROM incidents WHERE {_OPEN} AND cause = :cause"
+    query = f"SELECT max(told_at) {same} AND told_at >= opened_at AND (told_at > :hour OR {lasts})"
+    times = {"today": now - _ONE_NIGHT, "hour": now - _BETWEEN_ALERTS}
+    if not (cause and (told_at := conn.value(query, cause=cause, **times))):
         return {}
-    names = sorted({name for incident in same for name in told_to(incident) or ()})
-    return {"told_at": max(it.told_at or 0 for it in same), "told_to": json.dumps(names)}
+    told = conn.rows(Incident, f"SELECT DISTINCT told_to {same}", cause=cause)
+    names = sorted({name for incident in told for name in told_to(incident) or ()})
+    return {"told_at": told_at, "told_to": json.dumps(names)}
 
 
 def heal_provider(conn: Connection, provider: str | None, now: float) -> None:

@@ -1,6 +1,7 @@
 """How the tool calls of a conversation went, for its stored result."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +16,9 @@ from tiercron.store.blobs import Document
 
 _HELPERS = DELEGATE, READ_MORE, READ_SKILL_FILE
 """They do none of the job's work. A delegate's own calls are among the others."""
+_LAST_CALLS = 3
+"""A tool does not work if so many of its last calls have failed, or all of them."""
+_NUMBER = re.compile(r"(?<=/)\d+")
 _OUTCOME_WORDS = {
     CallOutcome.ERROR: "failed",
     CallOutcome.REFUSED: "refused",
@@ -39,25 +43,34 @@ class _FinishedCall(NamedTuple):
 def call_report(run: JobRun) -> Document:
     """A `CallTally` reads it."""
     calls = list(_finished_calls(run))
-    own = [call for call in calls if call.tool not in _HELPERS]
-    worked = {call.tool for call in own if call.worked}
-    failed = [call for call in own if call.outcome == CallOutcome.ERROR and call.tool not in worked]
-    undone = {call.tool for call in failed if call.would_act}
+    made = defaultdict[str, list[_FinishedCall]](list)
+    for call in calls:
+        if call.tool not in _HELPERS and (call.worked or call.outcome == CallOutcome.ERROR):
+            made[call.tool].append(call)
+    any_worked = any(call.worked for its in made.values() for call in its)
+    undone = [
+        tool
+        for tool, its in made.items()
+        if all(call.would_act and not call.worked for call in its[-_LAST_CALLS:])
+    ]
     return {
         "troubles": _call_problems(calls),
         "unknown_action": any(
             call.acted and call.outcome == CallOutcome.UNKNOWN and not call.told for call in calls
         ),
-        "made_calls": bool(worked or failed),
+        "made_calls": bool(made),
+        "any_worked": any_worked,
         "action_undone": bool(undone),
         # A model can make up for a tool that reads by using another, but not for one that acts.
-        "broken_tools": sorted(undone if worked else {call.tool for call in failed}),
+        "broken_tools": sorted(undone if any_worked else made),
     }
 
 
 def _finished_calls(run: JobRun) -> Iterator[_FinishedCall]:
-    for key, step in run.stored.items():
+    """In the order in which they were made."""
+    for key in sorted(run.stored, key=lambda key: list(map(int, _NUMBER.findall(key)))):
         if (name := tool_of(key)) and run.is_done(key):
+            step = run.stored[key]
             result = json.loads(step.result)
             outcome, told = result["outcome"], result.get("text") == ""
             worked = outcome == CallOutcome.OK or "is_finding" in result

@@ -10,12 +10,14 @@ class CallTally:
         self.broken_tools: set[str] = set()
         self.broken = 0
         """The conversations that ended without the work of one of those tools."""
+        self.any_worked = False
         self._with_calls = 0
         self._action_undone = False
 
     def add(self, result: Document) -> None:
         """Take in the result of one conversation."""
         self.unknown_action |= result.get("unknown_action", False)
+        self.any_worked |= result.get("any_worked", False)
         self._with_calls += result.get("made_calls", False)
         self._action_undone |= result.get("action_undone", False)
         if broken := result.get("broken_tools"):
@@ -31,4 +33,4 @@ class CallTally:
 def why_broken(result: Document) -> str | None:
     """What is remembered with the items that this conversation did."""
     tools = result.get("broken_tools")
-    return f"no call of {' or '.join(tools)} worked" if tools else None
+    return f"calls of {', '.join(tools)} did not work" if tools else None

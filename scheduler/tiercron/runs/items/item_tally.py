@@ -70,15 +70,19 @@ class Tally:
         self._models = Counter[str]()
         self._notable: Document = {}
 
-    def add_answer(self, number: int, result: Document, sensitive: bool) -> None:
+    def add_answer(
+        self, number: int, result: Document, sensitive: bool, *, delivered: bool = False
+    ) -> None:
+        """The calls of an item that was delivered before a retry have had their alert."""
         self.texts[number] = result["text"]
         self.ok += 1
         self._models[result["model"]] += 1
         self.notes.update(result.get("notes", ()))
         self.notices.update(result.get("notices", ()))
-        self.tool_calls.add(result)
-        if why := why_broken(result):
-            self.tools_failed[number] = why
+        if not delivered:
+            self.tool_calls.add(result)
+            if why := why_broken(result):
+                self.tools_failed[number] = why
         if troubles := result.get("troubles"):
             self.troubled += 1
             self.first_trouble = self.first_trouble or (number, troubles[0])
@@ -116,7 +120,7 @@ class Tally:
             result = blobs.unpack(conn, json.loads(step.result)) if stands else {}
             sensitive = bool(step.sensitive_reason)
             if stands and step.status == StepStatus.OK:
-                self.add_answer(number, result, sensitive)
+                self.add_answer(number, result, sensitive, delivered=number in delivered)
                 continue
             if stands and step.status == StepStatus.FAILED:
                 fault = fault_of(stored_failure(key, result), sensitive=sensitive)
