@@ -26,6 +26,14 @@ def look(what):
     return tool_call("look", what=what)
 
 
+def as_an_mcp_server(desk):
+    """Each tool is also offered under the name that the server `desk` would give it."""
+    desk.pages = PAGES
+    desk.tools += [
+        replace(t, tool=replace(t.tool, name=f"desk__{t.tool.name}")) for t in desk.tools
+    ]
+
+
 @pytest.mark.parametrize(
     ("calls", "named"),
     [
@@ -132,8 +140,7 @@ async def test_a_delegate_whose_calls_failed_has_not_worked(night, desk):
 @pytest.mark.parametrize(("name", "alerts"), [("desk__look", 1), ("look", 3)])
 @virtual
 async def test_jobs_that_fail_at_one_mcp_server_share_an_alert(night, desk, name, alerts):
-    desk.pages, offered = PAGES, desk.tools[0]
-    desk.tools = [replace(offered, tool=replace(offered.tool, name=name))]
+    as_an_mcp_server(desk)
     night.sim.agent([tool_call(name, what="bad"), "All is well."])
     for hour in 1, 2, 3:
         night.job(f"job{hour}", tools={"plugins": ["desk"]}, schedule=f"0 {hour} * * *")
@@ -144,8 +151,7 @@ async def test_jobs_that_fail_at_one_mcp_server_share_an_alert(night, desk, name
 
 @virtual
 async def test_a_job_that_has_not_run_since_does_not_silence_the_next_outage(night, desk):
-    desk.pages, offered = PAGES, desk.tools[0]
-    desk.tools = [replace(offered, tool=replace(offered.tool, name="desk__look"))]
+    as_an_mcp_server(desk)
     night.sim.agent([tool_call("desk__look", what="bad"), "All is well."])
     for name, hours in ("often", "1,3"), ("seldom", "2"), ("late", "5"), ("later", "6"):
         night.job(name, tools={"plugins": ["desk"]}, schedule=f"0 {hours} * * *")
@@ -160,8 +166,7 @@ async def test_a_job_that_has_not_run_since_does_not_silence_the_next_outage(nig
 
 @virtual
 async def test_another_tool_of_a_working_server_has_its_own_alert(night, desk):
-    desk.pages = PAGES
-    desk.tools = [replace(t, tool=replace(t.tool, name=f"desk__{t.tool.name}")) for t in desk.tools]
+    as_an_mcp_server(desk)
 
     def model(seen):
         calls = tool_call("desk__look", what="good"), tool_call(seen.prompt, what="bad")

@@ -109,8 +109,9 @@ def _items_left(conn: Connection, incident: Incident) -> dict[str, int]:
     kind, name = split(incident.subject)
     if kind is Kind.TOOLS:
         return {name: sum(items.counts(conn, items.Selection(name, tools_failed=True)).values())}
-    jobs = [name] if kind in (Kind.FAILED, Kind.BLOCKED) else []
-    jobs += incidents.jobs_of(incident) if kind is Kind.INTERRUPTED else ()
+    if kind not in (Kind.FAILED, Kind.BLOCKED, Kind.INTERRUPTED):
+        return {}
+    jobs = list(incidents.jobs_of(incident)) if kind is Kind.INTERRUPTED else [name]
     return {job: items.counts(conn, items.Selection(job))[items.SET_ASIDE] for job in jobs}
 
 

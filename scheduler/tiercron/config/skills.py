@@ -14,8 +14,8 @@ from tiercron.config.files import read_text
 from tiercron.config.problems import ConfigError, Problem, suggest
 from tiercron.core.frozen import frozen
 
-AUTO = "auto"
 READ_SKILL_FILE = "read_skill_file"
+AUTO = "auto"
 """In a job's `skills`, lets the `skills_hub` task choose."""
 
 SKILL_FILE = "skill.md"

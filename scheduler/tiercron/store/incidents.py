@@ -126,12 +126,14 @@ def _told_of(conn: Connection, cause: str | None, now: float) -> dict[str, Any]:
     After its first hour, an alert does so while a job that it named has failed from the cause
     today, and no job has recovered from it since.
     """
+    if not cause:
+        return {}
     recovered = "SELECT max(healed_at) FROM incidents WHERE cause = :cause AND NOT removed"
     lasts = f"healed_at IS NULL AND seen_at > :today AND seen_at >= coalesce(({recovered}), 0)"
     same = f"FROM incidents WHERE {_OPEN} AND cause = :cause"
     query = f"SELECT max(told_at) {same} AND told_at >= opened_at AND (told_at > :hour OR {lasts})"
     times = {"today": now - _ONE_NIGHT, "hour": now - _BETWEEN_ALERTS}
-    if not (cause and (told_at := conn.value(query, cause=cause, **times))):
+    if not (told_at := conn.value(query, cause=cause, **times)):
         return {}
     told = conn.rows(Incident, f"SELECT DISTINCT told_to {same}", cause=cause)
     names = sorted({name for incident in told for name in told_to(incident) or ()})

@@ -67,7 +67,7 @@ def call_report(run: JobRun) -> Document:
 
 
 def _finished_calls(run: JobRun) -> Iterator[_FinishedCall]:
-    """In the order in which they were made."""
+    """In order. That is read from their keys, since a resumed item's step numbers start again."""
     for key in sorted(run.stored, key=lambda key: list(map(int, _NUMBER.findall(key)))):
         if (name := tool_of(key)) and run.is_done(key):
             step = run.stored[key]
